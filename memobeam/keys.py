@@ -1,0 +1,26 @@
+"""Every hash that reaches a store. Changing one changes the store's format, and makes users pay again."""
+
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+
+canonical_json = msgspec.json.Encoder(order="sorted").encode
+
+
+def content_hash(content: str) -> str:
+    return sha256(content.encode()).hexdigest()
+
+
+def short_hash(text: str) -> str:
+    return sha256(text.encode()).hexdigest()[:32]
+
+
+def digest(value: Any) -> str:
+    """A 128-bit hash of a JSON value, whatever the order of its objects' keys."""
+    return sha256(canonical_json(value)).hexdigest()[:32]
+
+
+def memo_key(fingerprint: str, payload: str) -> str:
+    # Unambiguous without a separator, because every fingerprint has the same length.
+    return short_hash(fingerprint + payload)

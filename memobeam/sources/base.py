@@ -1,0 +1,60 @@
+"""A source is a set of units (files, objects or a table), each of which holds records."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+Stamp = int | None
+"""Differs whenever a unit's bytes do. None means that the unit must be read to know."""
+
+RememberText = Callable[[str, Callable[[], str]], str]
+"""Given a name for some bytes and their parser, and a function that extracts their text: the text, memoised."""
+
+
+class Record(Struct, gc=False):
+    """Every string is valid NFC Unicode with no NUL, and `fields` holds only JSON values."""
+
+    id: str
+    content: str
+    fields: dict[str, Any]
+    ordinal: str | None = None
+    """A decimal number; a date is its seconds since 1970."""
+    line: int | None = None
+
+
+class Problem(Struct, gc=False):
+    """Something in a unit that could not be read. `error` gives the cause and the fix, without the place."""
+
+    error: str
+    line: int | None = None
+    id: str | None = None
+    """Set when the fault is within one record whose id is known. Otherwise the unit proves no absence."""
+    transient: bool = False
+    """Reading the same bytes again may work."""
+    found_fields: list[str] | None = None
+    """Set when the fault is that the record lacks the content field: the fields that it does have."""
+
+
+class Source(ABC):
+    skipped = 0
+    """How many files the last listing passed over for their type."""
+
+    @abstractmethod
+    def units(self, only: Collection[str] | None = None) -> Iterator[tuple[str, Stamp]]:
+        """Every unit, or those of `only` that exist. Raises `Stop` if the source is missing or unreadable.
+
+        A subfolder that cannot be listed is a unit whose name ends in "/", and reads as a transient problem.
+        """
+
+    @abstractmethod
+    def read(self, unit: str) -> Iterator[Record | Problem]:
+        """Streams a unit. Whatever is wrong with this unit alone is yielded, never raised."""
+
+    def modified(self, unit: str) -> float | None:
+        """When a unit that was just read last changed, in seconds since 1970."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        pass

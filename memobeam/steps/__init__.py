@@ -1,0 +1,30 @@
+from pathlib import Path
+
+from memobeam.settings import ClassifySettings, EmbedSettings, ExtractSettings, PythonSettings, StepSettings
+from memobeam.steps.base import Step
+
+__all__ = ["Step", "build_step"]
+
+
+def build_step(name: str, settings: StepSettings, folder: Path) -> Step:
+    """Each kind is imported on first use, so that a pipeline loads only what it runs."""
+    if isinstance(settings, PythonSettings):
+        from memobeam.steps.python import python_step
+
+        return python_step(name, settings, folder)
+    if isinstance(settings, ExtractSettings):
+        from memobeam.steps.extract import ExtractStep
+
+        return ExtractStep(name, settings, folder)
+    if settings.model == "local" or settings.model.startswith("local:"):
+        from memobeam.steps.local import local_step
+
+        return local_step(name, settings, folder)
+    if isinstance(settings, ClassifySettings):
+        from memobeam.steps.classify import ClassifyStep
+
+        return ClassifyStep(name, settings, folder)
+    assert isinstance(settings, EmbedSettings)
+    from memobeam.steps.embed import EmbedStep
+
+    return EmbedStep(name, settings, folder)

@@ -1,0 +1,112 @@
+"""A step turns a record's inputs into payloads, and payloads into answers. It knows nothing of the memo."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from memobeam.errors import CallError
+from memobeam.keys import canonical_json, digest
+
+
+class Part(Struct, gc=False):
+    """One memoised piece of work. The payload is all that the answer depends on, besides the definition."""
+
+    payload: str
+    start: int = 0
+    end: int = 0
+
+
+class Answer(Struct, gc=False):
+    value: bytes
+    """JSON; for an embed step, little-endian float32."""
+    cost: float | None = 0.0
+    """Dollars, from the usage that the provider reported. None for a model with no known price."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class BatchApi(ABC):
+    """A provider's half-price queue. Its methods block, and raise `Stop` or `Transient`."""
+
+    max_requests: int
+    max_payload_bytes: int
+
+    @abstractmethod
+    def submit(self, tag: str, payloads: Mapping[str, str]) -> str:
+        """Sends payloads under their memo keys, exactly once, and returns the batch's id."""
+
+    @abstractmethod
+    def candidates(self, tag: str, count: int, since: float) -> list[str]:
+        """The ids of the provider's batches that a `submit` with no recorded reply may have made."""
+
+    @abstractmethod
+    def ended(self, batch_id: str) -> bool: ...
+
+    @abstractmethod
+    def results(self, batch_id: str, payloads: Mapping[str, str]) -> Iterator[tuple[str, Answer | CallError]]:
+        """Each memo key of `payloads` that the ended batch names, with its outcome.
+
+        `Refused` would repeat. `Transient` should be sent again: it expired, or needs a repair.
+        """
+
+
+class Step(ABC):
+    """Building one is quick and imports no SDK or model: a run with nothing to do builds every step."""
+
+    kind: str
+    name: str
+    inputs: Sequence[str]
+    definition: dict[str, Any]
+    """All that an answer depends on besides its payload, as JSON. Never the name, prices or concurrency."""
+    presentation: dict[str, Any] = {}
+    """Settings that shape a row but not an answer, such as `chunk` and `min_score`."""
+
+    concurrency = 1
+    max_batch = 1
+    max_batch_chars = 1 << 62
+    priced = True
+    """False for a paid model with no known price."""
+    probe: str | None = None
+    """A tiny payload that a healthy provider always answers. It tells a bad record from a bad provider."""
+    peers: Callable[[], int] = staticmethod(lambda: 1)
+    """How many processes share this step's rate limit. Set by whoever runs the step; quick to call."""
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest(self.definition)
+
+    def parts(self, inputs: Mapping[str, Any]) -> list[Part]:
+        """The work for one record's declared inputs. Raises `Refused` for input past the step's limits."""
+        return [Part(canonical_json(inputs).decode())]
+
+    @abstractmethod
+    async def run(self, payloads: Sequence[str]) -> list[Answer]:
+        """One attempt, with an answer for each payload. Raises `Refused`, `Transient` or `Stop`.
+
+        The caller batches, limits concurrency, retries and splits. Always awaited on the same event loop.
+        """
+
+    def decode(self, value: bytes) -> Any:
+        """An answer as a row shows it."""
+        return msgspec.json.decode(value)
+
+    def estimate(self, payloads: Sequence[str], *, batch_api: bool = False) -> float | None:
+        """The likely dollars for these payloads, within a long run."""
+        return 0.0
+
+    def ceiling(self, payloads: Sequence[str], *, batch_api: bool = False) -> float:
+        """Dollars that one `run` cannot exceed. The spend cap reserves this much. 0 if not `priced`."""
+        return 0.0
+
+    def batch_api(self) -> BatchApi | None:
+        return None
+
+    def check(self) -> None:  # noqa: B027
+        """Raises if the step could not run, as with a missing or dead key. Costs nothing."""
+
+    async def close(self) -> None:  # noqa: B027
+        pass
