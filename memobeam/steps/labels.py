@@ -1,0 +1,63 @@
+"""A classify step's labels and labelled examples, checked."""
+
+from pathlib import Path
+
+from memobeam.errors import ConfigError, MemobeamError
+from memobeam.settings import ClassifySettings
+
+
+def load_labels(
+    name: str, settings: ClassifySettings, folder: Path
+) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    """Each label with its description ("" if it has none), and the examples as (text, label)."""
+    examples = _read_examples(name, folder / settings.examples) if settings.examples else []
+    names = list(settings.labels or sorted({label for _, label in examples}))
+    if not names:
+        raise ConfigError(
+            f'Step {name!r} has no labels. Set labels = ["billing", "security"], '
+            "or examples = a file with the columns text and label."
+        )
+    _check_distinct(name, names)
+    labels = dict(settings.labels) if settings.labels and isinstance(settings.labels, dict) else None
+    labels = labels or dict.fromkeys(names, "")
+    for number, (_, label) in enumerate(examples, 1):
+        if label not in labels:
+            raise ConfigError(
+                f"Step {name!r}: example {number} in {settings.examples} has the label {label!r}. "
+                f"Add it to the step's labels, or use one of: {', '.join(labels)}."
+            )
+    return labels, examples
+
+
+def _check_distinct(name: str, labels: list[str]) -> None:
+    seen: dict[str, str] = {}
+    for label in labels:
+        folded = label.strip().casefold()
+        if not folded:
+            raise ConfigError(f"Step {name!r} has a blank label. Name it or remove it.")
+        if folded in seen:
+            raise ConfigError(
+                f"Step {name!r} has the labels {seen[folded]!r} and {label!r}, which are the same "
+                "when case is ignored. Keep one."
+            )
+        seen[folded] = label
+
+
+def _read_examples(name: str, path: Path) -> list[tuple[str, str]]:
+    from memobeam.sources import read_table
+
+    try:
+        rows = list(read_table(path))
+    except (OSError, MemobeamError) as error:
+        raise ConfigError(f"Step {name!r} cannot read its examples: {error}") from error
+    examples = []
+    for number, row in enumerate(rows, 1):
+        cells = row.get("text"), row.get("label", row.get("category"))
+        text, label = ("" if cell is None else str(cell) for cell in cells)
+        if not text.strip() or not label.strip():
+            raise ConfigError(
+                f"Step {name!r}: example {number} in {path} needs a value in the columns text and label. "
+                f"Its columns are: {', '.join(map(str, row))}."
+            )
+        examples.append((text, label.strip()))
+    return examples
