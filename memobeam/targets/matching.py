@@ -1,0 +1,32 @@
+"""What `where` means, for every target."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import json
+
+from memobeam.targets.base import Chunk, TargetRow
+
+
+def matches(row: TargetRow, where: Mapping[str, str]) -> bool:
+    return all(_equals(_value(row, key), wanted) for key, wanted in where.items())
+
+
+def chunk_text(content: str, chunk: Chunk) -> str:
+    return content[chunk.start : chunk.end] if chunk.text is None else chunk.text
+
+
+def _value(row: TargetRow, key: str) -> Any:
+    if key in ("id", "source"):
+        return getattr(row, key)
+    if key in row.values:
+        value = row.values[key]
+        return value["label"] if isinstance(value, dict) and "label" in value else value
+    return row.fields.get(key)
+
+
+def _equals(value: Any, wanted: str) -> bool:
+    """A list matches if any item does. Other values are compared as they are spelled in JSON."""
+    if isinstance(value, list):
+        return any(_equals(item, wanted) for item in value)
+    return wanted == (value if isinstance(value, str) else json.encode(value).decode())

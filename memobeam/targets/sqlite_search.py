@@ -1,0 +1,111 @@
+"""Search in the SQLite target: sign codes pick a generous shortlist, which the real vectors then rank."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+from msgspec import json
+
+from memobeam.targets.base import Chunk, Hit, TargetRow
+from memobeam.targets.matching import chunk_text, matches
+from memobeam.targets.sqlite_schema import KEY_BITS, Schema
+from memobeam.targets.vectors import code_scores, cosines
+
+SHORTLIST_BYTES = 24 << 20
+"""This much is ranked exactly: 4,096 vectors of width 1,536, or 16,384 of width 384."""
+SHORTLIST_MARGIN = 10
+"""Only hits in the best tenth of a shortlist are trusted: nearer its end, better chunks may have been missed."""
+
+
+def search(
+    db: sqlite3.Connection,
+    schema: Schema,
+    step: str,
+    space: str,
+    query: bytes,
+    k: int,
+    where: Mapping[str, str],
+) -> list[Hit]:
+    keys, estimates = _estimate(db, schema, step, space, query)
+    keys = keys[np.argsort(-estimates, kind="stable")]
+    size = max(SHORTLIST_BYTES // len(query), k * SHORTLIST_MARGIN)
+    filtered = not where
+    while True:
+        ranked = _rank(db, schema, keys[:size], query)
+        is_exact = size >= len(keys)
+        hits = _hits(db, schema, ranked if is_exact else ranked[: size // SHORTLIST_MARGIN], k, where)
+        if is_exact or len(hits) == k:
+            return hits
+        if filtered:
+            size *= 4
+        else:
+            keys = keys[np.isin(keys >> KEY_BITS, list(_matching_records(db, schema, where)))]
+            filtered = True
+
+
+def _estimate(
+    db: sqlite3.Connection, schema: Schema, step: str, space: str, query: bytes
+) -> tuple[np.ndarray, np.ndarray]:
+    """The key of every chunk in the space, and its rough score."""
+    cursor = db.execute(
+        f"SELECT key, signs FROM {schema.chunks} WHERE step = ? AND space = ? AND width = ?",
+        [step, space, len(query) // 4],
+    )
+    keys, scores = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
+    while page := cursor.fetchmany(4096):
+        codes = np.frombuffer(b"".join([code for _, code in page]), np.uint8).reshape(len(page), -1)
+        keys.append(np.array([key for key, _ in page], np.int64))
+        scores.append(code_scores(codes, query))
+    return np.concatenate(keys), np.concatenate(scores)
+
+
+def _rank(db: sqlite3.Connection, schema: Schema, keys: np.ndarray, query: bytes) -> list[tuple[int, float]]:
+    cursor = db.execute(
+        f"SELECT key, vector FROM {schema.vectors} WHERE key IN (SELECT value FROM json_each(?))",
+        [json.encode(keys.tolist()).decode()],
+    )
+    scored: list[tuple[int, float]] = []
+    while page := cursor.fetchmany(128):
+        found, vectors = zip(*page, strict=True)
+        scored += zip(found, cosines(vectors, query).tolist(), strict=True)
+    return sorted(scored, key=lambda pair: -pair[1])
+
+
+def _hits(
+    db: sqlite3.Connection, schema: Schema, ranked: list[tuple[int, float]], k: int, where: Mapping[str, str]
+) -> list[Hit]:
+    hits: list[Hit] = []
+    seen = set()
+    for key, score in ranked:
+        if hits and len(hits) >= k and score < hits[-1].score:  # Ties go on, to be settled by id.
+            break
+        if key >> KEY_BITS in seen:
+            continue
+        seen.add(key >> KEY_BITS)
+        id, source, fields, values, content, start, end, text = db.execute(
+            f"""SELECT r.id, r.source, r.fields, r.memobeam$steps, r.content, c.start, c."end", c.text
+            FROM {schema.records} r, {schema.chunks} c WHERE r.memobeam$key = ?1 >> {KEY_BITS} AND c.key = ?1""",
+            [key],
+        ).fetchone()
+        if matches(_outline(id, source, fields, values), where):
+            hits.append(Hit(id, score, chunk_text(content, Chunk(start, end, b"", text))))
+    return sorted(hits, key=lambda hit: (-hit.score, hit.id))[:k]
+
+
+def _matching_records(db: sqlite3.Connection, schema: Schema, where: Mapping[str, str]) -> Iterator[int]:
+    # A record can match only if its text holds each value, and SQLite finds that out far faster than Python.
+    needles = [
+        value for value in where.values() if value != "null" and json.encode(value) == f'"{value}"'.encode()
+    ]
+    holds = " AND instr(CAST(id || source || fields || memobeam$steps AS BLOB), ?)" * len(needles)
+    for key, *columns in db.execute(
+        f"SELECT memobeam$key, id, source, fields, memobeam$steps FROM {schema.records} WHERE 1 {holds}",
+        [needle.encode() for needle in needles],
+    ):
+        if matches(_outline(*columns), where):
+            yield key
+
+
+def _outline(id: str, source: str, fields: str, values: str) -> TargetRow:
+    """As much of a row as `matches` looks at."""
+    return TargetRow(id, source, "", "", json.decode(fields), json.decode(values), {})

@@ -1,0 +1,53 @@
+"""Vector arithmetic. Importing this module imports numpy."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from heapq import nsmallest
+
+import numpy as np
+
+from memobeam.targets.base import Hit, TargetRow
+from memobeam.targets.matching import chunk_text, matches
+
+
+def cosines(vectors: Sequence[bytes], query: bytes) -> np.ndarray:
+    """A zero vector scores 0."""
+    wanted = np.frombuffer(query, "<f4")
+    matrix = np.frombuffer(b"".join(vectors), "<f4").reshape(len(vectors), len(wanted))
+    # einsum sums every row in the same order, so that equal vectors tie exactly wherever they lie.
+    norms = np.sqrt(np.einsum("ij,ij->i", matrix, matrix)) * np.linalg.norm(wanted)
+    return np.einsum("ij,j->i", matrix, wanted) / np.where(norms == 0, 1, norms)
+
+
+def sign_code(vector: bytes) -> bytes:
+    """One bit for each dimension: set where the number is negative."""
+    return np.packbits(np.frombuffer(vector, np.uint8)[3::4] > 127).tobytes()
+
+
+def code_scores(codes: np.ndarray, query: bytes) -> np.ndarray:
+    """Orders rows of sign codes as their dot products with the query's own numbers would."""
+    weights = np.zeros(codes.shape[1] * 8, np.float32)
+    weights[: len(query) // 4] = np.frombuffer(query, "<f4")
+    signs = 1 - 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[None], axis=0).astype(np.float32)
+    scores = np.zeros(len(codes), np.float32)
+    for column, byte_scores in zip(
+        np.ascontiguousarray(codes.T), weights.reshape(-1, 8) @ signs, strict=True
+    ):
+        scores += byte_scores.take(column)
+    return scores
+
+
+def exact_search(
+    rows: Iterable[TargetRow], step: str, space: str, query: bytes, k: int, where: Mapping[str, str]
+) -> list[Hit]:
+    """`Target.search` over a stream of rows with vectors, holding only the best k."""
+
+    def hits() -> Iterator[Hit]:
+        for row in rows:
+            embedding = row.embeddings.get(step)
+            if embedding and embedding.space == space and matches(row, where):
+                chunks = [chunk for chunk in embedding.chunks if len(chunk.vector) == len(query)]
+                if chunks:
+                    scores = cosines([chunk.vector for chunk in chunks], query)
+                    yield Hit(row.id, float(scores.max()), chunk_text(row.content, chunks[scores.argmax()]))
+
+    return nsmallest(k, hits(), key=lambda hit: (-hit.score, hit.id))
