@@ -1,0 +1,151 @@
+"""Reads memobeam.toml, and says exactly what is wrong with it."""
+
+import re
+import tomllib
+import unicodedata
+from collections.abc import Collection, Iterable
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import fields, replace
+
+from memobeam.errors import ConfigError
+from memobeam.settings import PriceSettings, Section, Settings, StepSettings
+from memobeam.urls import redact
+
+STEP_KINDS = {kind.__struct_config__.tag: kind for kind in get_args(StepSettings)}
+RESERVED_NAMES = ("id", "source", "content", "content_hash", "fields", "stale")
+EDIT_INTENT = "edit_intent"
+
+S = TypeVar("S", bound=Struct)
+
+
+class Config(Struct):
+    path: Path
+    settings: Settings
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    def own_paths(self) -> list[Path]:
+        """Files that may sit inside the source, and are not documents."""
+        settings = self.settings
+        urls = (settings.store.url, settings.target.url)
+        names = [url.partition(":")[2] for url in urls if url.startswith(("sqlite:", "files:"))]
+        for step in settings.steps.values():
+            names += [
+                getattr(step, "examples", None),
+                getattr(step, "schema", None),
+                *getattr(step, "deps", []),
+            ]
+        return [self.path, *(self.folder / Path(name).expanduser() for name in names if name)]
+
+
+def load_config(path: str | Path) -> Config:
+    path = Path(path).absolute()
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except FileNotFoundError:
+        raise ConfigError(
+            f"{path} does not exist. Run `memobeam init FOLDER`, or name one with -c."
+        ) from None
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8, as TOML requires. Save it with that encoding.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    return parse_config(text, path)
+
+
+def parse_config(text: str, path: Path) -> Config:
+    try:
+        settings = _convert_settings(tomllib.loads(unicodedata.normalize("NFC", text)))
+        _check(settings)
+    except tomllib.TOMLDecodeError as error:
+        hint = " Text needs straight quotes, and a Windows path needs 'single' ones or forward slashes."
+        raise ConfigError(f"{path} is not valid TOML: {error}.{hint}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+    return Config(path, _keep_needed_fields(settings))
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    known = sorted(known)
+    matches = get_close_matches(word.lower(), known, n=1, cutoff=0)
+    return (
+        f"Did you mean {matches[0]!r}? The choices are: {', '.join(known)}." if matches else "There are none."
+    )
+
+
+def _convert_settings(table: dict[str, Any]) -> Settings:
+    steps = table.pop("steps", {})
+    if not isinstance(steps, dict) or not steps:
+        raise ConfigError('there is no step. Add one, such as [steps.vector] with kind = "embed".')
+    settings = _convert(table, Settings, "")
+    if settings.store.url.startswith("firestore:") and "name" not in table:
+        raise ConfigError(
+            'a Firestore store is shared, so the pipeline needs a name. Add name = "…" at the top.'
+        )
+    return replace(settings, steps={name: _convert_step(name, step) for name, step in steps.items()})
+
+
+def _convert_step(name: str, table: Any) -> StepSettings:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,39}", name) or name.lower() in RESERVED_NAMES:
+        raise ConfigError(
+            f"{name!r} cannot name a step, since it becomes a column. Use up to 40 letters, digits or _, "
+            f"and none of: {', '.join(RESERVED_NAMES)}."
+        )
+    kind = str(table.get("kind", "")) if isinstance(table, dict) else ""
+    if kind not in STEP_KINDS:
+        raise ConfigError(f"[steps.{name}] needs a known kind, not {kind!r}. {nearest(kind, STEP_KINDS)}")
+    return _convert(table, STEP_KINDS[kind], f"steps.{name}.", also_known=["kind"])
+
+
+def _convert(table: dict[str, Any], shape: type[S], place: str, also_known: Collection[str] = ()) -> S:
+    types = {field.name: field.type for field in fields(shape)}
+    for key, value in table.items():
+        if key not in types and key not in also_known:
+            raise ConfigError(f"unknown key {place + key!r}. {nearest(key, [*types, *also_known])}")
+        section = PriceSettings if key == "price" else types.get(key)
+        if isinstance(value, dict) and isinstance(section, type) and issubclass(section, Section):
+            _convert(value, section, f"{place}{key}.")
+    try:
+        return msgspec.convert(table, shape)
+    except msgspec.ValidationError as error:
+        cause, _, key = str(error).partition(" - at `$.")
+        raise ConfigError(f"{(place + key).rstrip('`.')} is wrong. {cause.replace(' | null', '')}.") from None
+
+
+def _check(settings: Settings) -> None:
+    source = settings.source
+    if source.path and source.url:
+        raise ConfigError("[source] takes a path or a url, not both.")
+    if not (source.path or source.url or settings.stream.subscription):
+        raise ConfigError('there is no source. Add [source] with path = "docs".')
+    if len({name.lower() for name in settings.steps}) < len(settings.steps):
+        raise ConfigError("two step names differ only in case, and would share a column. Rename one.")
+    for url in (source.url, settings.store.url, settings.target.url):
+        if url and redact(url) != url:
+            raise ConfigError(
+                f"{redact(url)} holds a password. Write ${{VARIABLE}} in its place, and set that variable."
+            )
+
+
+def _keep_needed_fields(settings: Settings) -> Settings:
+    """A field that a step or the audit reads is kept, whatever `source.fields` lists."""
+    if settings.source.fields is None:
+        return settings
+    needed = list(settings.source.fields)
+    for name, step in settings.steps.items():
+        provided = {"id", "source", "content", settings.source.content, *settings.steps} - {name}
+        needed += [field for field in step.inputs if field not in provided]
+        needed += [EDIT_INTENT] * getattr(step, "trust_edit_intent", False)
+    audit = settings.audit
+    needed += filter(
+        None, [audit.op_id, audit.op_type, audit.op_summary, audit.actor, audit.workspace, audit.archived]
+    )
+    return replace(settings, source=replace(settings.source, fields=list(dict.fromkeys(needed))))
