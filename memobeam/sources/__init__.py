@@ -1,0 +1,70 @@
+"""Where records come from. docs/sources.md gives the rules."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from memobeam.errors import ConfigError
+from memobeam.settings import SourceSettings
+from memobeam.sources.base import Problem, Record, RememberText, Source
+from memobeam.sources.examples import read_table
+from memobeam.sources.formats import Options
+from memobeam.sources.local import LocalSource
+from memobeam.sources.messages import parse_message
+from memobeam.sources.ordinals import parse_ordinal
+from memobeam.sources.values import field_name
+
+__all__ = [
+    "LocalSource",
+    "Problem",
+    "Record",
+    "Source",
+    "field_name",
+    "open_source",
+    "parse_message",
+    "parse_ordinal",
+    "read_table",
+]
+
+
+def open_source(
+    settings: SourceSettings,
+    folder: Path,
+    own_paths: Collection[Path] = (),
+    remember: RememberText | None = None,
+) -> Source:
+    """Touches no network. A relative path starts at `folder`, and `own_paths` are never listed."""
+    _check(settings)
+    if not settings.path:
+        from memobeam.sources.postgres import PostgresSource
+
+        return PostgresSource(settings)
+    options = Options(settings, remember)
+    if settings.path.startswith("gs://"):
+        from memobeam.sources.cloud_storage import CloudStorageSource
+
+        return CloudStorageSource(settings.path, options)
+    path = folder / os.path.expanduser(settings.path)
+    return LocalSource(path, options, [folder / own for own in own_paths])
+
+
+def _check(settings: SourceSettings) -> None:
+    if bool(settings.path) == bool(settings.url) or bool(settings.url) != bool(settings.table):
+        raise ConfigError(
+            "[source] needs either path (a file, folder, glob or gs:// prefix), "
+            "or url and table (PostgreSQL)."
+        )
+    if settings.path and "://" in settings.path and not settings.path.startswith("gs://"):
+        raise ConfigError(
+            "source.path takes a local path or gs://. For PostgreSQL, set source.url and table."
+        )
+    if settings.delimiter is not None and (len(settings.delimiter) != 1 or settings.delimiter in '"\r\n'):
+        raise ConfigError(
+            f'source.delimiter is {settings.delimiter!r}. Give one character, such as ";" or "\\t".'
+        )
+    try:
+        "a".encode(settings.encoding or "utf-8")
+    except (LookupError, ValueError):
+        raise ConfigError(
+            f'source.encoding {settings.encoding!r} is not known. Use a name such as "cp1252" or "utf-16-le".'
+        ) from None

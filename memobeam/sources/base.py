@@ -40,6 +40,8 @@ class Problem(Struct, gc=False):
 class Source(ABC):
     skipped = 0
     """How many files the last listing passed over for their type."""
+    remote = False
+    """Reads wait on a network, so it pays to run several at once. Any source may be read from many threads."""
 
     @abstractmethod
     def units(self, only: Collection[str] | None = None) -> Iterator[tuple[str, Stamp]]:
@@ -54,6 +56,10 @@ class Source(ABC):
 
     def modified(self, unit: str) -> float | None:
         """When a unit that was just read last changed, in seconds since 1970."""
+        return None
+
+    def unit_of(self, path: str) -> str | None:
+        """The unit that an absolute path or a gs:// URL would be, or None if the source ignores it."""
         return None
 
     def close(self) -> None:  # noqa: B027

@@ -1,0 +1,52 @@
+"""Unit names are NFC Unicode, and names on disk need not be."""
+
+import os
+from unicodedata import normalize
+from urllib.parse import quote
+
+
+def unit_part(folder: str, name: str) -> str:
+    """The part of a unit's name for this entry of this folder. No two entries of a folder share one."""
+    if name.isascii():
+        return name
+    composed = normalize("NFC", name)
+    raw = os.fsencode(name)
+    is_unicode = raw.decode(errors="replace") == name
+    if is_unicode and (composed == name or not _are_twins(folder, name, composed)):
+        return composed
+    return quote(raw, safe=" ")
+
+
+def _are_twins(folder: str, name: str, other: str) -> bool:
+    try:
+        return not os.path.samefile(os.path.join(folder, name), os.path.join(folder, other))
+    except OSError:
+        return False
+
+
+class PathFinder:
+    """The way back from a unit's name to its file."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._respelled: dict[str, dict[str, str]] = {}
+
+    def path(self, unit: str) -> str:
+        path = self._root + unit
+        if (unit.isascii() and "%" not in unit) or os.path.lexists(path):
+            return path
+        path = self._root
+        for part in unit.split("/"):
+            path = self._child(path, part)
+        return path
+
+    def _child(self, folder: str, part: str) -> str:
+        path = os.path.join(folder, self._respelled.get(folder, {}).get(part, part))
+        if os.path.lexists(path):
+            return path
+        try:
+            names = {unit_part(folder, name): name for name in os.listdir(folder) if not name.isascii()}
+        except OSError:
+            return path
+        self._respelled[folder] = names
+        return os.path.join(folder, names.get(part, part))

@@ -1,0 +1,62 @@
+"""A reader for each type of file. Each yields rows, and raises `Unreadable` when it cannot go on."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib import import_module
+from typing import BinaryIO
+
+from msgspec import Struct
+
+from memobeam.settings import SourceSettings
+from memobeam.sources.base import Problem, RememberText
+from memobeam.sources.limits import Unreadable
+from memobeam.sources.records import Row
+
+# Named, not imported, so that a run loads only the readers of the files that changed.
+READERS = {
+    "json": "json_files:read_json",
+    "jsonl": "json_files:read_json_lines",
+    "ndjson": "json_files:read_json_lines",
+    "csv": "delimited:read_csv",
+    "tsv": "delimited:read_tsv",
+    "parquet": "parquet:read_parquet",
+    "md": "plain_text:read_text",
+    "markdown": "plain_text:read_text",
+    "txt": "plain_text:read_text",
+    "html": "documents:read_html",
+    "htm": "documents:read_html",
+    "pdf": "documents:read_pdf",
+    "docx": "documents:read_docx",
+}
+SUFFIXES = tuple(f".{extension}" for extension in READERS)
+
+
+class Options(Struct):
+    settings: SourceSettings
+    remember: RememberText | None = None
+    needs_content: bool = True
+    """Whether a table whose header lacks the content field is refused."""
+
+
+Reader = Callable[[BinaryIO, Options], Iterator[Row | Problem]]
+
+
+def extension_of(name: str) -> str:
+    return name.rpartition(".")[2].lower()
+
+
+def is_supported(name: str) -> bool:
+    return name.endswith(SUFFIXES) or name.lower().endswith(SUFFIXES)
+
+
+@cache
+def _reader(extension: str) -> Reader:
+    module, function = READERS[extension].split(":")
+    return getattr(import_module(f"{__name__}.{module}"), function)
+
+
+def read_rows(name: str, stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
+    try:
+        yield from _reader(extension_of(name))(stream, options)
+    except Unreadable as fault:
+        yield Problem(fault.error, fault.line)

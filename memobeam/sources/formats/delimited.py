@@ -1,0 +1,171 @@
+""".csv and .tsv, read so that a bad row costs that row alone."""
+
+import csv
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
+from typing import BinaryIO
+
+from memobeam.sources.base import Problem
+from memobeam.sources.decoding import has_bad_bytes, lines, wrong_encoding
+from memobeam.sources.formats import Options
+from memobeam.sources.formats.table_header import Header, find_header
+from memobeam.sources.limits import MAX_RECORD, MB, TOO_LONG, Unreadable
+from memobeam.sources.records import Row, find_key, missing_content
+
+_HEAD_LINES = 40
+_MAX_REREAD = 8 * MAX_RECORD
+_BAD_QUOTE = (
+    'A quote is not closed, or text follows it. Put the cell in quotes, and write each " in it as "".'
+)
+
+csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_RECORD + 2))
+
+
+class _Feed:
+    """Hands lines to the csv module, and can take back those that an unclosed quote swallowed."""
+
+    def __init__(self, source: Iterator[str], first_line: int) -> None:
+        self._source = source
+        self._returned: deque[str] = deque()
+        self._size = 0
+        self._reread = 0
+        self.taken: list[str] = []
+        self.line = first_line
+        self.suspect_until = 0
+
+    def __iter__(self) -> "_Feed":
+        return self
+
+    def __next__(self) -> str:
+        line = self._returned.popleft() if self._returned else next(self._source)
+        self.taken.append(line)
+        self._size += len(line)
+        if self._size > MAX_RECORD:
+            raise csv.Error
+        return line
+
+    def next_row(self) -> None:
+        self.line += len(self.taken)
+        self.taken.clear()
+        self._size = 0
+
+    def keep_first_line_only(self) -> None:
+        self._reread += self._size - len(self.taken[0])
+        if self._reread > _MAX_REREAD:
+            raise Unreadable(f"Too many rows have stray quotes to read on. {_BAD_QUOTE}", self.line)
+        self.suspect_until = max(self.suspect_until, self.line + len(self.taken) - 1)
+        self._returned.extendleft(reversed(self.taken[1:]))
+        del self.taken[1:]
+
+
+def read_csv(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
+    return _read(stream, options, ",")
+
+
+def read_tsv(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
+    return _read(stream, options, "\t")
+
+
+def _read(stream: BinaryIO, options: Options, usual: str) -> Iterator[Row | Problem]:
+    settings = options.settings
+    source = lines(stream, settings.encoding)
+    head = _head(source)
+    header = find_header(head, usual, settings)
+    if any(map(has_bad_bytes, header.cells)):
+        raise Unreadable(wrong_encoding(settings.encoding), header.line)
+    names = _distinct_names(header, (settings.id or "id", settings.content))
+    content = find_key(settings.content, names)
+    if content is None and options.needs_content:
+        problem = missing_content(settings.content, names, header.line)
+        problem.error += " The first row must name the columns; source.delimiter sets what separates them."
+        yield problem
+        return
+    # Spreadsheets leave out empty cells at the end of a row, but a row must reach its id and content.
+    needed = [key for key in (content, find_key(settings.id or "id", names)) if key]
+    fewest = max(map(names.index, needed), default=0) + 1
+    unnamed = [name for name, given in zip(names, header.names, strict=True) if not given]
+    feed = _Feed(chain(head[header.line :], source), header.line + 1)
+    for cells in _cells(feed, header):
+        if isinstance(cells, Problem):
+            yield cells
+        elif not (text := "".join(cells).strip(" \t\n\x1a")) or _repeats(cells, header):
+            continue
+        elif has_bad_bytes(text):
+            yield Problem(wrong_encoding(settings.encoding), feed.line)
+        elif len(cells) != len(names) and not _fit(cells, len(names), fewest, feed):
+            yield _wrong_width(len(cells), header, feed)
+        else:
+            values = dict(zip(names, cells, strict=True))
+            for name in unnamed:
+                if not values[name]:
+                    del values[name]
+            yield Row(values, feed.line)
+
+
+def _head(source: Iterator[str]) -> list[str]:
+    head, size, filled = [], 0, 0
+    for line in source:
+        head.append(line)
+        size += len(line)
+        filled += not line.isspace()
+        if filled == _HEAD_LINES or size > MB:
+            break
+    return head
+
+
+def _distinct_names(header: Header, vital: tuple[str, str]) -> list[str]:
+    names: dict[str, None] = {}
+    for number, name in enumerate(header.names, 1):
+        if name in names and any(find_key(each, [name]) for each in vital):
+            raise Unreadable(f"Two columns are named {name!r}. Rename one.", header.line)
+        while not name or name in names:
+            name = f"{name or 'column'}_{number}"
+        names[name] = None
+    return list(names)
+
+
+def _cells(feed: _Feed, header: Header) -> Iterator[list[str] | Problem]:
+    reader = csv.reader(feed, delimiter=header.delimiter, skipinitialspace=header.padded, strict=True)
+    while True:
+        feed.next_row()
+        try:
+            yield next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            feed.keep_first_line_only()
+            yield _misquoted(feed.taken[0], feed.line, header)
+
+
+def _misquoted(text: str, line: int, header: Header) -> list[str] | Problem:
+    if len(text) > MAX_RECORD:
+        return Problem(TOO_LONG, line)
+    # Many programs write tab-separated text with no quoting, so a quote there is only a quote.
+    cells = text.removesuffix("\n").split("\t")
+    if header.delimiter == "\t" and len(cells) == len(header.cells):
+        return cells
+    return Problem(_BAD_QUOTE, line)
+
+
+def _repeats(cells: list[str], header: Header) -> bool:
+    """Files that were joined end to end repeat their header."""
+    return len(cells) > 1 and cells[1:] == header.cells[1:] and cells[0].lstrip("\ufeff") == header.cells[0]
+
+
+def _fit(cells: list[str], width: int, fewest: int, feed: _Feed) -> bool:
+    # A line from inside a broken row's quotes may be prose, and gets no benefit of the doubt.
+    if len(cells) < fewest or "".join(cells[width:]).strip() or feed.line <= feed.suspect_until:
+        return False
+    cells[width:] = [""] * (width - len(cells))
+    return True
+
+
+def _wrong_width(count: int, header: Header, feed: _Feed) -> Problem:
+    last = feed.line + len(feed.taken) - 1
+    span = f", which runs to line {last}," if last > feed.line else ""
+    return Problem(
+        f"The row{span} has {count} cells and the header has {len(header.cells)}. "
+        f"Give it one cell a column, and put quotes around any that holds {header.delimiter!r}.",
+        feed.line,
+    )

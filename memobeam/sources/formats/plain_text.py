@@ -1,0 +1,126 @@
+""".md and .txt: a body below optional front matter."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from memobeam.sources.decoding import decode, read_whole
+from memobeam.sources.formats import Options
+from memobeam.sources.limits import MAX_DEPTH, MAX_FRONT_MATTER, MAX_RECORD, TOO_DEEP, Unreadable
+from memobeam.sources.records import Row
+from memobeam.sources.values import clean
+
+_OPENING = re.compile(r"\s*(---|\+\+\+)[ \t]*\n")
+_CLOSING = {
+    "---": re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE),
+    "+++": re.compile(r"^\+\+\+[ \t]*$", re.MULTILINE),
+}
+_KEY_LINE = re.compile(r"([\w-]+)[ \t]*:(.*)")
+_NUMBER = re.compile(r"-?\d{1,18}(\.\d{1,15})?", re.ASCII)
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_TOO_BIG = (
+    f"The front matter is over the limit of {MAX_FRONT_MATTER // 1024} KB, with aliases written out. Trim it."
+)
+
+
+def read_text(stream: BinaryIO, options: Options) -> Iterator[Row]:
+    text = clean(decode(read_whole(stream, MAX_RECORD), options.settings.encoding))
+    fields, body = split_front_matter(text)
+    yield Row(fields, body=body)
+
+
+def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
+    opening = _OPENING.match(text)
+    closing = opening and _CLOSING[opening[1]].search(text, opening.end())
+    if not opening or not closing:
+        return {}, text
+    block = text[opening.end() : closing.start()]
+    if len(block) > MAX_FRONT_MATTER:
+        if _KEY_LINE.match(block):
+            raise Unreadable(_TOO_BIG, 1)
+        return {}, text
+    fields = _toml_fields(block) if opening[1] == "+++" else _yaml_fields(block)
+    # A block that holds no fields is prose between two horizontal rules.
+    return ({}, text) if fields is None else (fields, text[closing.end() :].lstrip("\n"))
+
+
+def _toml_fields(block: str) -> dict[str, Any] | None:
+    import tomllib
+
+    try:
+        return tomllib.loads(block)
+    except RecursionError:
+        raise Unreadable(TOO_DEEP, 1) from None
+    except ValueError:
+        return None
+
+
+def _yaml_fields(block: str) -> dict[str, Any] | None:
+    import yaml
+
+    if not block.strip():
+        return {}
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+    try:
+        # The C composer recurses, and would overflow the stack.
+        depth = 0
+        for event in yaml.parse(block, loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise Unreadable(TOO_DEEP, 1)
+        node = yaml.compose(block, loader)
+    except yaml.YAMLError:
+        return _fields_by_line(block)
+    return _Expansion().value(node) if isinstance(node, yaml.MappingNode) else _fields_by_line(block)
+
+
+def _fields_by_line(block: str) -> dict[str, Any] | None:
+    """Front matter as its author meant it, when it is not YAML: `title: Part 1: Setup`."""
+    fields: dict[str, list[str]] = {}
+    parts = None
+    for line in block.split("\n"):
+        if pair := _KEY_LINE.fullmatch(line):
+            parts = fields[pair[1]] = [pair[2]]
+        elif parts is not None and line.startswith((" ", "\t", "- ")):
+            parts.append(line)
+        elif line.strip() and not line.startswith("#"):
+            return None
+    return {key: _entry(parts) for key, parts in fields.items()} or None
+
+
+def _entry(parts: list[str]) -> Any:
+    text = "\n".join(part.strip() for part in parts).strip()
+    if text.startswith("- "):
+        return [_entry([item]) for item in text[2:].split("\n- ")]
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "\"'":
+        return text[1:-1]
+    return _scalar(text)
+
+
+def _scalar(text: str) -> Any:
+    """Only what reads back the same is a number, so that 007, 1.10, 12:30 and NO stay as they were typed."""
+    if match := _NUMBER.fullmatch(text):
+        number = float(text) if match[1] else int(text)
+        return number if str(number) == text else text
+    return _WORDS.get(text.lower(), text)
+
+
+class _Expansion:
+    """YAML nodes as JSON values, within a budget, since aliases can multiply a few lines without end."""
+
+    def __init__(self) -> None:
+        self.budget = 2 * MAX_FRONT_MATTER
+
+    def value(self, node: Any, depth: int = 0) -> Any:
+        self.budget -= 1 + len(node.value)
+        if self.budget < 0 or depth > MAX_DEPTH:
+            raise Unreadable(_TOO_BIG if self.budget < 0 else TOO_DEEP, 1)
+        if node.id == "scalar":
+            return node.value if node.style else _scalar(node.value)
+        if node.id == "sequence":
+            return [self.value(item, depth + 1) for item in node.value]
+        pairs = {
+            key.value if key.id == "scalar" else str(self.value(key, depth + 1)): self.value(item, depth + 1)
+            for key, item in node.value
+        }
+        return pairs.pop("<<") | pairs if isinstance(pairs.get("<<"), dict) else pairs

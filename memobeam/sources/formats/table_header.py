@@ -1,0 +1,91 @@
+"""Finds the separator and the header in the first lines of a .csv or .tsv file."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+
+from msgspec import Struct
+
+from memobeam.settings import SourceSettings
+from memobeam.sources.limits import Unreadable
+from memobeam.sources.values import field_name, loose_name
+
+_SEPARATORS = ",\t;|"
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+
+
+class Header(Struct):
+    cells: list[str]
+    delimiter: str
+    line: int
+    """The header's last line."""
+    padded: bool
+    """Whether spaces follow the separators."""
+
+    @property
+    def names(self) -> list[str]:
+        return [field_name(cell) for cell in self.cells]
+
+    @property
+    def width(self) -> int:
+        return sum(bool(cell.strip()) for cell in self.cells)
+
+    def has(self, name: str) -> bool:
+        return loose_name(name) in map(loose_name, self.cells)
+
+
+def find_header(head: list[str], usual: str, settings: SourceSettings) -> Header:
+    """The row that names the content field or, failing that, the first row as wide as most others."""
+    hint = _EXCEL_HINT.fullmatch(head[0]) if head else None
+    chosen = settings.delimiter or (hint and hint[1])
+    delimiters = chosen or dict.fromkeys(usual + _SEPARATORS)
+    readings = [rows for each in delimiters if (rows := list(_rows(head, each, skip=bool(hint))))]
+    if not readings:
+        raise Unreadable("The file has no header row. Add one that names the columns, or delete the file.")
+    named = [header for rows in readings if (header := _naming_content(rows, settings))]
+    if not named:
+        return max(map(_likeliest, readings), key=lambda found: found[0])[1]
+    best = max(named, key=lambda header: (header.has(settings.id or "id"), -header.line, header.width))
+    for rival in named:
+        if rival.line == best.line and rival.width == best.width > 1 and rival.names != best.names:
+            raise Unreadable(
+                f"The separator could be {best.delimiter!r} or {rival.delimiter!r}. Set source.delimiter.",
+                best.line,
+            )
+    return best
+
+
+def _rows(head: list[str], delimiter: str, skip: bool) -> Iterator[Header]:
+    reader = csv.reader(head[skip:], delimiter=delimiter, skipinitialspace=True)
+    with suppress(csv.Error):
+        for cells in reader:
+            line = reader.line_num + skip
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                padded = head[line - 1].count(f"{delimiter} ") >= max(len(cells) - 1, 1)
+                yield Header(cells, delimiter, line, padded)
+
+
+def _naming_content(rows: list[Header], settings: SourceSettings) -> Header | None:
+    candidates = [row for row in rows if row.has(settings.content)]
+    if not candidates:
+        return None
+    first = candidates[0]
+    if first.width == 1 or first.cells[0].startswith("#"):
+        first = next((row for row in candidates if row.has(settings.id or "id")), first)
+    if first.has(settings.id or "id"):
+        return first
+    # Right below a row of its own width, this is data in which one cell happens to say "content".
+    above = next((row for row in rows if row.line == first.line - 1), None)
+    is_data = above and above.width >= first.width and not above.cells[0].startswith("#")
+    return None if is_data else first
+
+
+def _likeliest(rows: list[Header]) -> tuple[tuple[bool, int, int], Header]:
+    rows = [row for row in rows if not row.cells[0].startswith("# ")] or rows
+    width, count = max(Counter(len(row.cells) for row in rows).items(), key=lambda pair: pair[::-1])
+    header = next(row for row in rows if len(row.cells) >= width)
+    return (width > 1, count, width), header

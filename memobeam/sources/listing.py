@@ -1,0 +1,96 @@
+"""Walks a local folder. This is nearly all the work of a run with no change."""
+
+import errno
+import os
+import time
+from collections import deque
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from memobeam.sources.base import Stamp
+from memobeam.sources.file_names import unit_part
+from memobeam.sources.formats import is_supported
+from memobeam.sources.paths import Glob, is_hidden
+
+_SECOND = 10**9
+_CLOCK_TICK = _SECOND // 20
+
+
+def stamp_of(status: os.stat_result, now: int) -> Stamp:
+    changed = status.st_ctime_ns
+    # A second write within one tick of the file system's clock would leave the same times.
+    if abs(now - changed) < (_CLOCK_TICK if changed % _SECOND else 2 * _SECOND):
+        return None
+    # The hash of a tuple of ints is the same in every process.
+    return hash((status.st_size, status.st_mtime_ns, changed, status.st_ino))
+
+
+class Listing:
+    """One walk. Links to folders go last, and only to folders not yet seen, so none is listed twice."""
+
+    def __init__(self, root: str, glob: Glob | None, own_paths: Collection[str]) -> None:
+        self.skipped = 0
+        self._root = root
+        self._glob = glob
+        self._own_paths = own_paths
+        self._seen = {str(parent) for parent in Path(root).resolve().parents}
+        self._folders = deque([(root, "")])
+
+    def __iter__(self) -> Iterator[tuple[str, Stamp]]:
+        """Raises OSError if the root cannot be listed."""
+        while self._folders:
+            path, prefix = self._folders.pop()
+            real = os.path.realpath(path)
+            if real in self._seen or (prefix and real in self._own_paths):
+                continue
+            self._seen.add(real)
+            try:
+                yield from self._files(real, prefix)
+            except OSError:
+                if not prefix:
+                    raise
+                yield prefix, None
+
+    def _files(self, folder: str, prefix: str) -> list[tuple[str, Stamp]]:
+        glob = self._glob
+        takes_files = glob is None or glob.takes_files_of(prefix)
+        own = {name for parent, name in map(os.path.split, self._own_paths) if parent == folder}
+        files: list[tuple[str, Stamp]] = []
+        subfolders = []
+        now = time.time_ns()
+        # Given a descriptor, each stat skips the walk down from the root.
+        handle = os.open(folder, os.O_RDONLY) if os.scandir in os.supports_fd else None
+        try:
+            with os.scandir(folder if handle is None else handle) as entries:
+                for entry in entries:
+                    name = entry.name
+                    if is_hidden(name) or name in own:
+                        continue
+                    part = name if name.isascii() else unit_part(folder, name)
+                    wanted = takes_files and (glob is None or glob.takes_name(part))
+                    try:
+                        if entry.is_file():
+                            if wanted and is_supported(name):
+                                files.append((prefix + part, stamp_of(entry.stat(), now)))
+                            else:
+                                self.skipped += wanted
+                        elif entry.is_dir():
+                            subfolders.append((name, part, entry.is_symlink()))
+                        else:
+                            entry.stat()  # Raises for a broken link.
+                            self.skipped += wanted
+                    except OSError as error:
+                        if error.errno == errno.ELOOP or not os.path.lexists(os.path.join(folder, name)):
+                            continue
+                        if not is_supported(name):
+                            subfolders.append((name, part, True))
+                        elif wanted:
+                            files.append((prefix + part, None))
+        finally:
+            if handle is not None:
+                os.close(handle)
+        for name, part, is_link in sorted(subfolders):
+            if glob is None or glob.may_hold(prefix + part):
+                add = self._folders.appendleft if is_link else self._folders.append
+                add((os.path.join(folder, name), f"{prefix}{part}/"))
+        return files

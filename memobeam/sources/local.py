@@ -1,0 +1,168 @@
+"""A file, folder or glob on this machine."""
+
+import os
+import stat
+import time
+from collections.abc import Collection, Iterator
+from io import BytesIO
+from pathlib import Path
+
+from memobeam.errors import Stop
+from memobeam.sources.base import Problem, Record, Source, Stamp
+from memobeam.sources.file_names import PathFinder, unit_part
+from memobeam.sources.formats import SUFFIXES, Options, is_supported, read_rows
+from memobeam.sources.limits import MB
+from memobeam.sources.listing import Listing, stamp_of
+from memobeam.sources.paths import Glob, has_wildcard, is_hidden
+from memobeam.sources.records import RecordMaker
+
+_READ_AT_ONCE = 4 * MB
+# Without O_NONBLOCK, opening a named pipe would wait for ever.
+_OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_OWN_SIBLINGS = ("", "-wal", "-shm", "-journal", ".locks")
+_CHANGED = "The file changed while it was being read. The next run reads it again."
+
+
+class LocalSource(Source):
+    root: Path
+    """The folder to watch."""
+
+    def __init__(self, path: Path, options: Options, own_paths: Collection[Path] = ()) -> None:
+        self._path = path = Path(os.path.abspath(path))
+        self._options = options
+        self._maker = RecordMaker(options.settings)
+        self._own_paths = {os.path.realpath(own) + end for own in own_paths for end in _OWN_SIBLINGS}
+        self._glob = self._file = None
+        fixed = next(each for each in (path, *path.parents) if _is_literal(each))
+        if fixed != path:
+            self.root, self._glob = fixed, Glob(list(path.relative_to(fixed).parts))
+        elif os.path.isfile(path) or (is_supported(path.name) and not os.path.isdir(path)):
+            self.root, self._file = path.parent, unit_part(str(path.parent), path.name)
+        else:
+            self.root = path
+        self._prefix = os.path.join(self.root, "")
+        self._finder = PathFinder(self._prefix)
+
+    def units(self, only: Collection[str] | None = None) -> Iterator[tuple[str, Stamp]]:
+        try:
+            if self._file is not None:
+                yield from self._single_file(self._file, only)
+            elif only is None:
+                listing = self._listing()
+                yield from listing
+                self.skipped = listing.skipped
+            else:
+                yield from self._chosen(only)
+        except OSError as error:
+            raise Stop(
+                f"Cannot read the source {self._path}: {error.strerror}. Nothing was deleted. "
+                "Restore it, or correct source.path."
+            ) from None
+
+    def read(self, unit: str) -> Iterator[Record | Problem]:
+        path = self._finder.path(unit)
+        try:
+            if unit.endswith("/"):
+                os.listdir(path)
+                yield Problem("The folder could not be listed. The next run tries again.", transient=True)
+                return
+            handle = os.open(path, _OPEN_FLAGS)
+            try:
+                before = os.fstat(handle)
+                if before.st_size > _READ_AT_ONCE:
+                    with open(handle, "rb", closefd=False) as stream:
+                        yield from self._maker.records(unit, read_rows(unit, stream, self._options))
+                    if _differ(before, os.fstat(handle)):
+                        yield Problem(_CHANGED, transient=True)
+                    return
+                data = os.read(handle, before.st_size + 1)
+                while len(data) < before.st_size and (more := os.read(handle, before.st_size)):
+                    data += more
+                changed = len(data) != before.st_size or _differ(before, os.fstat(handle))
+            finally:
+                os.close(handle)
+        except OSError as error:
+            advice = "Check that it exists, with anything that it links to, and that you may read it."
+            yield Problem(f"It cannot be read: {error.strerror or error}. {advice}", transient=True)
+            return
+        if changed:
+            yield Problem(_CHANGED, transient=True)
+        else:
+            yield from self._maker.records(unit, read_rows(unit, BytesIO(data), self._options))
+
+    def modified(self, unit: str) -> float | None:
+        try:
+            return os.stat(self._finder.path(unit)).st_mtime
+        except OSError:
+            return None
+
+    def unit_of(self, path: str) -> str | None:
+        for folder in (self._prefix, os.path.join(os.path.realpath(self.root), "")):
+            if path.startswith(folder):
+                names = path.removeprefix(folder).split(os.sep)
+                parts = [unit_part(os.path.join(folder, *names[:at]), name) for at, name in enumerate(names)]
+                unit = "/".join(parts)
+                return unit if self._selects(unit) else None
+        return None
+
+    def path_of(self, unit: str) -> str:
+        return self._finder.path(unit)
+
+    def _listing(self) -> Listing:
+        return Listing(self._prefix, self._glob, self._own_paths)
+
+    def _selects(self, unit: str) -> bool:
+        if self._file is not None:
+            return unit == self._file
+        parts = unit.split("/")
+        if not is_supported(unit) or not all(parts) or any(map(is_hidden, parts)):
+            return False
+        path = os.path.realpath(self.root)
+        for part in parts:
+            if (path := os.path.join(path, part)) in self._own_paths:
+                return False
+        return self._glob is None or self._glob.matches(unit)
+
+    def _single_file(self, unit: str, only: Collection[str] | None) -> Iterator[tuple[str, Stamp]]:
+        now, status = time.time_ns(), os.stat(self._path)
+        if not is_supported(unit):
+            raise Stop(f"Cannot read {self._path}: source.path takes {', '.join(SUFFIXES)} files.")
+        if only is None or unit in only:
+            yield unit, stamp_of(status, now)
+
+    def _chosen(self, only: Collection[str]) -> Iterator[tuple[str, Stamp]]:
+        os.scandir(self.root).close()
+        real_root = os.path.join(os.path.realpath(self.root), "")
+        # Only a whole walk knows under which name a linked folder is listed, or whether a folder can be.
+        unsure = {unit for unit in only if unit.endswith("/")}
+        for unit in filter(self._selects, only):
+            path = self._finder.path(unit)
+            folder = os.path.dirname(real_root + path.removeprefix(self._prefix))
+            if os.path.realpath(folder) != folder:
+                unsure.add(unit)
+                continue
+            try:
+                now, status = time.time_ns(), os.stat(path)
+                if stat.S_ISREG(status.st_mode):
+                    yield unit, stamp_of(status, now)
+            except OSError as error:
+                if os.path.islink(path) or not isinstance(error, FileNotFoundError | NotADirectoryError):
+                    yield unit, None
+        if unsure:
+            for unit, stamp in self._listing():
+                if not unit.endswith("/"):
+                    yield from [(unit, stamp)] if unit in unsure else []
+                else:
+                    yield from ((name, None) for name in unsure if name.startswith(unit))
+
+
+def _is_literal(path: Path) -> bool:
+    return os.path.lexists(path) or not has_wildcard(str(path))
+
+
+def _differ(before: os.stat_result, after: os.stat_result) -> bool:
+    return (
+        before.st_ctime_ns != after.st_ctime_ns
+        or before.st_mtime_ns != after.st_mtime_ns
+        or before.st_size != after.st_size
+    )

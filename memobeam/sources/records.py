@@ -1,0 +1,142 @@
+"""The rules that turn a row of any format into a record."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from memobeam.keys import content_hash
+from memobeam.settings import SourceSettings
+from memobeam.sources.base import Problem, Record
+from memobeam.sources.limits import MAX_ID, MAX_PROBLEMS, MAX_RECORD, TOO_LONG, Unreadable
+from memobeam.sources.ordinals import parse_ordinal
+from memobeam.sources.values import as_text, clean, json_value, loose_name
+
+_MAX_LAYOUTS = 256
+
+
+class Row(Struct, gc=False):
+    """What a format's reader found, before any setting is applied."""
+
+    values: dict[str, Any]
+    line: int | None = None
+    whole_file: bool = False
+    body: str | None = None
+    """A text file's content; `values` is then its front matter."""
+
+
+class _Layout(Struct):
+    """Which of a row's keys plays each part."""
+
+    id: str | None
+    content: str | None
+    ordinal: str | None
+    fields: list[tuple[str, str]]
+
+
+def find_key(name: str | None, keys: Iterable[str]) -> str | None:
+    if name is None or name in keys:
+        return name
+    wanted = loose_name(name)
+    matches = [key for key in keys if loose_name(key) == wanted and not key.startswith("_")]
+    return matches[0] if matches else None
+
+
+def missing_content(name: str, found: Iterable[str], line: int | None, id: str | None = None) -> Problem:
+    names = [clean(key) for key in found]
+    listed = ", ".join(repr(key[:40]) for key in names[:20]) or "no field at all"
+    error = f"There is no field {name!r}; found {listed}. Add it, or set source.content to the text's field."
+    return Problem(error, line, id, found_fields=names)
+
+
+class RecordMaker:
+    def __init__(self, settings: SourceSettings) -> None:
+        self.settings = settings
+        self._layouts: dict[tuple[Any, ...], _Layout] = {}
+
+    def records(self, unit: str, rows: Iterable[Row | Problem]) -> Iterator[Record | Problem]:
+        repeats: dict[int, int] = {}
+        problems = 0
+        folded = None
+        for row in rows:
+            item = self.record(row, unit) if isinstance(row, Row) else row
+            if isinstance(item, Record):
+                item.id = item.id or _id_by_content(unit, item.content, repeats)
+            elif (problems := problems + 1) > MAX_PROBLEMS and not item.transient:
+                folded = folded or item
+                continue
+            yield item
+        if folded:
+            error = f"{problems - MAX_PROBLEMS:,} more records cannot be read. The first: {folded.error}"
+            yield Problem(error, folded.line, found_fields=folded.found_fields)
+
+    def record(self, row: Row, unit: str) -> Record | Problem:
+        """The id is "" for a table row that has none."""
+        values, layout = row.values, self._layout(row)
+        id = None
+        try:
+            id = self._id(row, layout, unit)
+            if row.body is not None:
+                content = clean(row.body)
+            elif layout.content is not None:
+                content = as_text(values[layout.content])
+            else:
+                return missing_content(self.settings.content, values, row.line, id)
+            if id is None and self.settings.id:
+                raise Unreadable(f"The record has no {self.settings.id!r}. Add it, or change source.id.")
+            if len(content) > MAX_RECORD:
+                raise Unreadable(TOO_LONG)
+            fields = {name: json_value(values[key]) for key, name in layout.fields}
+            ordinal = None if layout.ordinal is None else _ordinal(values[layout.ordinal])
+        except Unreadable as fault:
+            return Problem(fault.error, row.line, id)
+        return Record(id or "", content, fields, ordinal, row.line)
+
+    def _id(self, row: Row, layout: _Layout, unit: str) -> str | None:
+        value = None if layout.id is None else row.values[layout.id]
+        # A column of whole numbers with a gap in it leaves a data frame as floats.
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            value = int(value)
+        id = as_text(value)
+        if len(id) > MAX_ID:
+            raise Unreadable(f"The id is over the limit of {MAX_ID:,} characters. Check source.id.")
+        if id and not id.isspace():
+            return id
+        named_by_path = row.body is not None or (row.whole_file and not self.settings.id)
+        return clean(unit) if named_by_path else None
+
+    def _layout(self, row: Row) -> _Layout:
+        is_text = row.body is not None
+        shape = (is_text, *row.values)
+        layout = self._layouts.get(shape)
+        if layout is None:
+            if len(self._layouts) >= _MAX_LAYOUTS:
+                self._layouts.clear()
+            layout = self._layouts[shape] = _lay_out(list(row.values), is_text, self.settings)
+        return layout
+
+
+def _lay_out(keys: list[str], is_text: bool, settings: SourceSettings) -> _Layout:
+    id = find_key(settings.id or (None if is_text else "id"), keys)
+    content = None if is_text else find_key(settings.content, keys)
+    others = [key for key in keys if key not in (id, content)]
+    if settings.fields is None:
+        fields = [(key, clean(key)) for key in others]
+    else:
+        fields = [(key, name) for name in settings.fields if (key := find_key(name, others)) is not None]
+    return _Layout(id, content, find_key(settings.ordinal, keys), fields)
+
+
+def _ordinal(value: Any) -> str | None:
+    text = as_text(value).strip()
+    try:
+        return parse_ordinal(text) if text else None
+    except ValueError as error:
+        raise Unreadable(str(error)) from None
+
+
+def _id_by_content(unit: str, content: str, repeats: dict[int, int]) -> str:
+    mark = content_hash(content)[:16]
+    key = int(mark, 16)  # Half the memory of the string, in a file of millions of rows.
+    count = repeats[key] = repeats.get(key, 0) + 1
+    return f"{clean(unit)}#{mark}" + (f"-{count}" if count > 1 else "")
