@@ -40,6 +40,7 @@ setup(
     extras_require={
         "postgres": ["pgvector>=0.5,<1", "psycopg[binary]>=3.3,<4"],
         "test": [
+            "gcp-storage-emulator>=2026.7.19",
             "hypothesis>=6.179,<7",
             "mypy>=2.5,<3",
             "pytest>=9.2,<10",
