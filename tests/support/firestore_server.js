@@ -1,0 +1,137 @@
+// Serves the npm Firestore emulator on loopback, and prints its address and that of a control port.
+// It adds the real service's size limits, usage counts, latency and faults, and keeps big collections quick.
+const http = require("node:http");
+const grpc = require("@grpc/grpc-js");
+const emulator = require("@firestore-emulator/server");
+
+const MAX_REQUEST_BYTES = 10 * 2 ** 20;
+const MAX_DOCUMENT_BYTES = 2 ** 20;
+const usage = { round_trips: 0, reads: 0, writes: 0 };
+const options = { latency: 0, atomic: false, faults: [] };
+const inner = new emulator.FirestoreServer();
+const state = inner.state;
+
+// The emulator copies a collection for every document that it looks up, and sorts it for every query.
+const Collection = emulator.FirestoreStateCollection;
+Collection.prototype.getDocument = function (name) {
+  this.byName ??= new Map();
+  if (!this.byName.has(name)) {
+    this.byName.set(name, new emulator.FirestoreStateDocument(this.emitter, this.database, this, name, {}, {}));
+  }
+  return this.byName.get(name);
+};
+Collection.prototype.getAllDocuments = function () {
+  return [...(this.byName?.values() ?? [])];
+};
+const utf8 = (text) => Buffer.from(text).toString("latin1"); // Firestore orders strings by their UTF-8 bytes.
+for (const event of ["create-document", "update-document", "delete-document"]) {
+  state.emitter.on(event, ({ document }) => (document.parent.sorted = {}));
+}
+
+function sortedBy(collection, field) {
+  collection.sorted ??= {};
+  return (collection.sorted[field] ??= collection
+    .getAllDocuments()
+    .filter((document) => document.fields[field]?.type === "string_value")
+    .map((document) => [utf8(document.fields[field].value), document])
+    .sort(([a], [b]) => (a < b ? -1 : a > b ? 1 : 0)));
+}
+
+const COMPARE = { 1: (a, b) => a < b, 2: (a, b) => a <= b, 3: (a, b) => a > b, 4: (a, b) => a >= b };
+const DESCENDING = 2;
+const generalQuery = state.v1Query.bind(state);
+state.v1Query = (parent, query) => {
+  const wheres = query.where?.composite_filter?.filters ?? (query.has_where ? [query.where] : []);
+  const filters = wheres.map((where) => where.field_filter);
+  const field = filters[0]?.field.field_path;
+  const isStringRange =
+    filters.length > 0 &&
+    query.where.composite_filter?.op !== 2 &&
+    filters.every((filter) => filter?.op in COMPARE && filter.value.has_string_value) &&
+    [...filters, ...query.order_by].every((part) => part.field.field_path === field);
+  if (!isStringRange) return generalQuery(parent, query);
+  let entries = sortedBy(state.getCollection(`${parent}/${query.from[0].collection_id}`), field);
+  for (const filter of filters) {
+    const [compare, bound] = [COMPARE[filter.op], utf8(filter.value.string_value)];
+    entries = entries.filter(([key]) => compare(key, bound));
+  }
+  if (query.order_by[0]?.direction === DESCENDING) entries.reverse();
+  return entries.slice(0, query.limit?.value).map(([, document]) => document);
+};
+
+// Close to Firestore's own formula for a document's size.
+function sizeOf(value) {
+  if (value.has_bytes_value) return value.bytes_value.length;
+  if (value.has_string_value) return Buffer.byteLength(value.string_value) + 1;
+  if (value.has_array_value) return value.array_value.values.reduce((sum, item) => sum + sizeOf(item), 0);
+  return value.has_map_value ? fieldsSize(value.map_value.fields) : 8;
+}
+const fieldsSize = (fields) => [...fields].reduce((sum, [name, value]) => sum + name.length + 1 + sizeOf(value), 0);
+
+function refusal(writes) {
+  for (const write of writes) {
+    if (write.has_update && fieldsSize(write.update.fields) + write.update.name.length > MAX_DOCUMENT_BYTES) {
+      return { code: grpc.status.INVALID_ARGUMENT, details: "The document exceeds the maximum size." };
+    }
+    if (options.atomic && write.current_document?.has_exists) {
+      const exists = state.getDocument(write.update?.name ?? write.delete).metadata.hasExist;
+      if (exists !== write.current_document.exists) {
+        return { code: exists ? grpc.status.ALREADY_EXISTS : grpc.status.NOT_FOUND, details: "Precondition." };
+      }
+    }
+  }
+}
+
+function serve(method, handler, call, callback) {
+  const fail = callback ?? ((error) => call.emit("error", error));
+  const index = options.faults.findIndex((fault) => fault.method === method);
+  const [fault] = index < 0 ? [] : options.faults.splice(index, 1);
+  const injected = fault?.code && { code: grpc.status[fault.code], details: "Injected fault." };
+  if (injected && !fault.applied) return fail(injected);
+  if (method === "Commit") {
+    const writes = call.request.writes;
+    const error = refusal(writes);
+    if (error) return fail(error);
+    usage.writes += writes.length;
+    return handler(call, injected ? () => fail(injected) : callback);
+  }
+  if (!callback) {
+    const write = call.write.bind(call);
+    call.write = (response) => {
+      const counted = response.result?.aggregate_fields?.values().next().value.integer_value ?? 0;
+      usage.reads += Math.max(1, Math.ceil(counted / 1000));
+      return write(response);
+    };
+  }
+  handler(call, callback);
+}
+
+const server = new grpc.Server({ "grpc.max_receive_message_length": MAX_REQUEST_BYTES });
+for (const [path, { func, serialize, deserialize, type }] of inner.server.handlers) {
+  const method = path.split("/").pop();
+  const delayed = (call, callback) => {
+    usage.round_trips += 1;
+    const run = () => {
+      try {
+        serve(method, func, call, callback);
+      } catch (error) {
+        (callback ?? ((status) => call.emit("error", status)))({ code: grpc.status.UNIMPLEMENTED, details: `${error}` });
+      }
+    };
+    options.latency ? setTimeout(run, options.latency * 1000) : run();
+  };
+  server.register(path, delayed, serialize, deserialize, type);
+}
+
+const control = http.createServer(async (request, response) => {
+  let body = "";
+  for await (const part of request) body += part;
+  Object.assign(options, JSON.parse(body));
+  response.end(JSON.stringify(usage));
+});
+control.listen(0, "127.0.0.1", () =>
+  server.bindAsync("127.0.0.1:0", grpc.ServerCredentials.createInsecure(), (error, port) => {
+    if (error) throw error;
+    console.log(`127.0.0.1:${port} ${control.address().port}`);
+  }),
+);
