@@ -1,0 +1,77 @@
+"""Decides whether a provider's error is one record's, a passing one, or every record's."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Cause = Literal["record", "passing", "throttled", "key", "account", "model", "settings"]
+
+ACCOUNT_CODES = {
+    "billing_error",
+    "billing_hard_limit_reached",
+    "credit_balance_exhausted",
+    "insufficient_quota",
+    "organization_on_hold",
+    "organization_usage_limit_exceeded",
+}
+ACCOUNT_WORDS = re.compile(r"reached your specified|credit balance is too low|spend_limit_(reached|exceeded)")
+# The account's encryption keys, region, billing link or kind of organization.
+ACCOUNT_CODE_PREFIXES = ("cmek_", "inference_geo_", "linked_", "organization_", "parent_", "workspace_")
+TOO_LONG = re.compile(r"too long|context[ _](length|limit|window|size)|max_tokens_per_request", re.I)
+ABOUT_SETTINGS = re.compile(
+    r"schema|output_config|response_format|thinking|effort|max_(completion_)?tokens|dimensions|grammar"
+    r"|cache_control|prompt_cache|invalid model|model_not_found|(does not|doesn't) support|api key"
+    r"|(unsupported|unknown|unrecognized)[ _](parameter|value|request argument)|extra inputs",
+    re.I,
+)
+RECORD_PARAMETERS = ("input", "messages", "prompt")
+
+
+class Fault(Struct):
+    status: int
+    message: str
+    kind: str = ""
+    code: str = ""
+    param: str = ""
+
+    @property
+    def cause(self) -> Cause:
+        words = f"{self.code} {self.message}"
+        if self.status in (408, 409) or self.status >= 500:
+            return "passing"
+        if self.status in (401, 403):
+            return "key"
+        if self.status == 402 or {self.kind, self.code} & ACCOUNT_CODES or ACCOUNT_WORDS.search(words):
+            return "account"
+        if self.status == 429:
+            # OpenAI's answer to one request with more tokens than a whole minute allows.
+            return "record" if self.message.startswith("Request too large") else "throttled"
+        if self.code.startswith(ACCOUNT_CODE_PREFIXES):
+            return "account"
+        if self.status == 404:
+            return "model"
+        if self.status == 413 or TOO_LONG.search(words) or self.param.startswith(RECORD_PARAMETERS):
+            return "record"
+        if self.status not in (400, 422) or self.param or ABOUT_SETTINGS.search(words):
+            return "settings"
+        return "record"
+
+
+def read_fault(status: int, body: Any) -> Fault:
+    """From an error's body in either provider's shape, or as a compatible server or a proxy gives it."""
+    error = body.get("error", body) if isinstance(body, dict) else body
+    if not isinstance(error, dict):
+        return Fault(status, str(error or "no message"))
+    details = error.get("details")
+    code = details.get("error_code") if isinstance(details, dict) else error.get("code")
+    fields = error.get("type"), code, error.get("param")
+    return Fault(status, str(error.get("message", error)), *(str(field or "") for field in fields))
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        if re.fullmatch(r"\d+(\.\d+)?", headers.get(name, "")):
+            return float(headers[name]) * unit
+    return None

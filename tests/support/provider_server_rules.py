@@ -1,0 +1,141 @@
+"""The providers' prices, limits and refusals, kept apart from memobeam's so that each checks the other."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+
+class Model(NamedTuple):
+    api: str
+    input: float
+    output: float = 0.0
+    context: int = 1_000_000
+    cache_minimum: int = 512
+    always_thinks: bool = False
+    width: int = 0
+    long_from: int = 1 << 62
+    long_factors: tuple[float, float] = (1, 1)
+
+
+MODELS = {
+    "claude-haiku-5-5": Model("anthropic", 0.10, 0.50, long_from=100_000, long_factors=(5, 5)),
+    "claude-sonnet-5-6": Model("anthropic", 2, 10, always_thinks=True),
+    "claude-opus-5-6": Model("anthropic", 4, 20, always_thinks=True),
+    "claude-fable-5-2": Model("anthropic", 8, 40, always_thinks=True),
+    "claude-haiku-4-5": Model("anthropic", 1, 5, context=200_000, cache_minimum=4096),
+    "gpt-6-luna": Model("openai", 0.10, 0.50, 1_050_000, 1024, long_from=272_000, long_factors=(2, 1.5)),
+    "gpt-unlisted": Model("openai", 1, 2, cache_minimum=1024),
+    "text-embedding-3-small": Model("openai", 0.02, width=1536),
+    "text-embedding-3-large": Model("openai", 0.13, width=3072),
+    "text-embedding-ada-002": Model("openai", 0.10, width=1536),
+}
+COMPATIBLE = Model("compatible", 0, 0, cache_minimum=1 << 62, width=768)
+
+BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
+UNSUPPORTED = BOUNDS | {"minLength", "maxLength", "maxItems", "uniqueItems", "oneOf", "discriminator", "not"}
+
+
+class Fault(Exception):
+    def __init__(self, status, message, kind="invalid_request_error", code=None, param=None, headers=None):
+        super().__init__(message)
+        self.status, self.kind, self.code, self.param, self.headers = status, kind, code, param, headers
+
+    def body(self, api):
+        error = {"type": self.kind, "message": str(self)}
+        if api != "anthropic":
+            return {"error": {**error, "code": self.code, "param": self.param}}
+        details = {"details": {"error_code": self.code}} if self.code else {}
+        return {"type": "error", "error": error | details}
+
+
+def find_model(api, name):
+    if api == "compatible":
+        return COMPATIBLE
+    if name not in MODELS or MODELS[name].api != api:
+        raise Fault(404, f"model: {name}", "not_found_error")
+    return MODELS[name]
+
+
+def check_chat_parameters(api, model, body):
+    def forbid(name):
+        raise Fault(400, f"{name}: this value is not supported for this model", param=name)
+
+    if api == "compatible":
+        if unknown := {"max_completion_tokens", "prompt_cache_options"} & body.keys():
+            forbid(min(unknown))
+        return
+    for name in ("temperature", "top_p", "top_k"):
+        if body.get(name, 1) != 1:
+            forbid(name)
+    if body.get("max_tokens", body.get("max_completion_tokens", 1)) > 128_000:
+        forbid("max_tokens")
+    if ("max_tokens" in body) != (api == "anthropic"):
+        forbid("max_tokens")
+    thinking = body.get("thinking", {})
+    if thinking.get("type") == "disabled" and model.always_thinks:
+        forbid("thinking.type")
+    if body["model"] == "claude-haiku-4-5":
+        if "effort" in body.get("output_config", {}) or thinking.get("type") == "adaptive":
+            forbid("output_config.effort")
+    elif "budget_tokens" in thinking:
+        forbid("thinking.budget_tokens")
+    if api == "anthropic" and body["messages"][-1]["role"] == "assistant":
+        raise Fault(400, "This model does not support assistant message prefill.")
+
+
+@lru_cache(maxsize=64)
+def check_schema(api, encoded):
+    schema = msgspec.json.decode(encoded)
+    if problem := _schema_problem(api, schema):
+        place = "output_config.format.schema" if api == "anthropic" else "Invalid schema for response_format"
+        raise Fault(400, f"{place}: {problem}", param="response_format")
+
+
+def _schema_problem(api, schema):
+    if schema.get("type") != "object":
+        return "the root must be an object"
+    optional = unions = 0
+    pending, counted = [(schema, ("#",))], set()
+    while pending:
+        node, trail = pending.pop()
+        properties = node.get("properties", {})
+        if reference := node.get("$ref"):
+            name = reference.removeprefix("#/$defs/")
+            if reference in trail:
+                if api == "anthropic":
+                    return "recursive schemas are not supported"
+            elif name not in schema.get("$defs", {}):
+                return f"cannot resolve {reference}"
+            else:
+                pending.append((schema["$defs"][name], (*trail, reference)))
+        elif not node.keys() & {"type", "anyOf", "enum", "const"}:
+            return "every schema needs a type"
+        if UNSUPPORTED & node.keys() or node.get("minItems", 0) > 1 or "(?" in node.get("pattern", ""):
+            return f"unsupported keywords among {sorted(node)}"
+        if node.get("type") == "object" and node.get("additionalProperties") is not False:
+            return "additionalProperties must be false"
+        if id(node) not in counted:
+            counted.add(id(node))
+            optional += len(properties.keys() - set(node.get("required", ())))
+            unions += sum("anyOf" in p or isinstance(p.get("type"), list) for p in properties.values())
+        children = [*properties.values(), *node.get("anyOf", ()), *filter(None, [node.get("items")])]
+        pending += [(child, trail) for child in children]
+    if api == "openai" and optional:
+        return "every property must be required"
+    if api == "anthropic" and (optional > 24 or unions > 16):
+        return "too many optional or union-typed properties"
+    return None
+
+
+def check_embedding_request(model, body, texts, tokens):
+    if not model.width:
+        raise Fault(400, "This model gives no embeddings.", param="model")
+    if "dimensions" in body and (body["model"].endswith("ada-002") or body["dimensions"] > model.width):
+        raise Fault(400, "This model does not support these dimensions.", param="dimensions")
+    if not 0 < len(texts) <= 2048 or not all(texts):
+        raise Fault(400, "input must be 1 to 2048 strings, none of them empty.", param="input")
+    if max(tokens) > 8192:
+        raise Fault(400, "This model's maximum context length is 8192 tokens.")
+    if sum(tokens) > 300_000:
+        raise Fault(400, "Over 300000 tokens in one request.", code="max_tokens_per_request")
