@@ -19,7 +19,6 @@ setup(
     install_requires=[
         "anthropic[aiohttp]>=2.25,<3",
         "apache-beam[gcp]>=2.79,<2.80",
-        "filelock>=4.7,<5",
         "flask>=3.1,<4",
         "google-cloud-dataflow-client>=0.13,<1",
         "google-cloud-firestore>=2.34,<3",
@@ -41,6 +40,7 @@ setup(
         "uvloop>=0.24,<1; sys_platform != 'win32'",
         "waitress>=3,<4",
         "watchfiles>=1.3,<2",
+        "zstandard>=0.26,<1",
     ],
     extras_require={
         "postgres": ["pgvector>=0.5,<1", "psycopg[binary]>=3.3,<4"],
