@@ -8,6 +8,7 @@ from memobeam.errors import ConfigError
 from memobeam.settings import SourceSettings
 from memobeam.sources.base import Problem, Record, RememberText, Source
 from memobeam.sources.examples import read_table
+from memobeam.sources.files import FileSource
 from memobeam.sources.formats import Options
 from memobeam.sources.local import LocalSource
 from memobeam.sources.messages import parse_message
@@ -35,17 +36,21 @@ def open_source(
 ) -> Source:
     """Touches no network. A relative path starts at `folder`, and `own_paths` are never listed."""
     _check(settings)
-    if not settings.path:
-        from memobeam.sources.postgres import PostgresSource
+    if settings.path:
+        return open_files(settings.path, folder, Options(settings, remember), own_paths)
+    from memobeam.sources.postgres import PostgresSource
 
-        return PostgresSource(settings)
-    options = Options(settings, remember)
-    if settings.path.startswith("gs://"):
+    return PostgresSource(settings)
+
+
+def open_files(path: str, folder: Path, options: Options, own_paths: Collection[Path] = ()) -> FileSource:
+    if path.startswith("gs://"):
         from memobeam.sources.cloud_storage import CloudStorageSource
 
-        return CloudStorageSource(settings.path, options)
-    path = folder / os.path.expanduser(settings.path)
-    return LocalSource(path, options, [folder / own for own in own_paths])
+        return CloudStorageSource(path, options)
+    if "://" in path:
+        raise ConfigError("source.path takes a local path or gs://. For PostgreSQL, set url and table.")
+    return LocalSource(folder / os.path.expanduser(path), options, [folder / own for own in own_paths])
 
 
 def _check(settings: SourceSettings) -> None:
@@ -53,10 +58,6 @@ def _check(settings: SourceSettings) -> None:
         raise ConfigError(
             "[source] needs either path (a file, folder, glob or gs:// prefix), "
             "or url and table (PostgreSQL)."
-        )
-    if settings.path and "://" in settings.path and not settings.path.startswith("gs://"):
-        raise ConfigError(
-            "source.path takes a local path or gs://. For PostgreSQL, set source.url and table."
         )
     if settings.delimiter is not None and (len(settings.delimiter) != 1 or settings.delimiter in '"\r\n'):
         raise ConfigError(

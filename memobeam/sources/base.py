@@ -10,7 +10,7 @@ Stamp = int | None
 """Differs whenever a unit's bytes do. None means that the unit must be read to know."""
 
 RememberText = Callable[[str, Callable[[], str]], str]
-"""Given a name for some bytes and their parser, and a function that extracts their text: the text, memoised."""
+"""Given a name for some bytes and their parser, and a function to extract their text: the text, memoised."""
 
 
 class Record(Struct, gc=False):
@@ -41,7 +41,7 @@ class Source(ABC):
     skipped = 0
     """How many files the last listing passed over for their type."""
     remote = False
-    """Reads wait on a network, so it pays to run several at once. Any source may be read from many threads."""
+    """Reads wait on a network, so it pays to run several at once. Every `read` is thread-safe."""
 
     @abstractmethod
     def units(self, only: Collection[str] | None = None) -> Iterator[tuple[str, Stamp]]:

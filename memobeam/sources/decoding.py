@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from memobeam.sources.limits import MAX_RECORD, MB, Unreadable
+from memobeam.sources.limits import MAX_RECORD, Unreadable, too_big
 
 _MARKS = {
     codecs.BOM_UTF8: "utf-8-sig",
@@ -22,8 +22,8 @@ _UNMARKED_WIDE_TEXT = re.compile(rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}|(?:[^\0]\0\0\0
 
 def wrong_encoding(encoding: str | None) -> str:
     return (
-        f"The text is not valid {encoding or 'UTF-8'}. Save the file as UTF-8, "
-        'or set source.encoding to its encoding, such as "cp1252" or "utf-16-le".'
+        f"The text is not valid {encoding or 'UTF-8'}. Save the file as UTF-8. "
+        'Or set source.encoding to its encoding, such as "cp1252" or "utf-16-le".'
     )
 
 
@@ -41,11 +41,13 @@ def decode(data: bytes, encoding: str | None) -> str:
         return data.decode(_codec(data, encoding))
     except UnicodeDecodeError as error:
         raise Unreadable(wrong_encoding(encoding), data.count(b"\n", 0, error.start) + 1) from None
+    except UnicodeError:
+        raise Unreadable(wrong_encoding(encoding)) from None
 
 
 def read_whole(stream: BinaryIO, limit: int) -> bytes:
     if stream.seek(0, io.SEEK_END) > limit:
-        raise Unreadable(f"The file is over the limit of {limit // MB} MB for its type. Split it up.")
+        raise Unreadable(too_big(limit))
     stream.seek(0)
     return stream.read()
 

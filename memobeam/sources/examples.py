@@ -7,14 +7,14 @@ from typing import Any
 from memobeam.errors import ConfigError
 from memobeam.settings import SourceSettings
 from memobeam.sources.base import Problem
-from memobeam.sources.formats import Options, extension_of, read_rows
+from memobeam.sources.formats import Options, holds_rows, read_rows
 from memobeam.sources.limits import Unreadable
 from memobeam.sources.values import field_name, json_value
 
 
 def read_table(path: Path) -> Iterator[dict[str, Any]]:
     """Each row, with its keys spelled as `field_name` does."""
-    if extension_of(path.name) not in ("csv", "tsv", "jsonl", "ndjson", "json"):
+    if not holds_rows(path.name):
         raise ConfigError(f"{path} should be a .csv, .tsv, .jsonl or .json file.")
     options = Options(SourceSettings(content="text", id="label"), needs_content=False)
     try:
@@ -22,9 +22,7 @@ def read_table(path: Path) -> Iterator[dict[str, Any]]:
             for row in read_rows(path.name, stream, options):
                 if isinstance(row, Problem):
                     # The source's settings do not apply to this file, so they are no fix for it.
-                    raise Unreadable(
-                        row.error.replace(", or set source.encoding", ".\0").split("\0")[0], row.line
-                    )
+                    raise Unreadable(row.error.partition(" Or set source.")[0], row.line)
                 yield {field_name(key): json_value(value) for key, value in row.values.items()}
     except Unreadable as fault:
         raise ConfigError(f"{path}{f', line {fault.line}' if fault.line else ''}: {fault.error}") from None

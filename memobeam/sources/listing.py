@@ -19,7 +19,7 @@ _CLOCK_TICK = _SECOND // 20
 def stamp_of(status: os.stat_result, now: int) -> Stamp:
     changed = status.st_ctime_ns
     # A second write within one tick of the file system's clock would leave the same times.
-    if abs(now - changed) < (_CLOCK_TICK if changed % _SECOND else 2 * _SECOND):
+    if now - changed < (_CLOCK_TICK if changed % _SECOND else 2 * _SECOND):
         return None
     # The hash of a tuple of ints is the same in every process.
     return hash((status.st_size, status.st_mtime_ns, changed, status.st_ino))
@@ -33,7 +33,7 @@ class Listing:
         self._root = root
         self._glob = glob
         self._own_paths = own_paths
-        self._seen = {str(parent) for parent in Path(root).resolve().parents}
+        self._seen = {str(parent) for parent in Path(os.path.realpath(root)).parents}
         self._folders = deque([(root, "")])
 
     def __iter__(self) -> Iterator[tuple[str, Stamp]]:
@@ -80,12 +80,12 @@ class Listing:
                             entry.stat()  # Raises for a broken link.
                             self.skipped += wanted
                     except OSError as error:
-                        if error.errno == errno.ELOOP or not os.path.lexists(os.path.join(folder, name)):
-                            continue
-                        if not is_supported(name):
-                            subfolders.append((name, part, True))
-                        elif wanted:
-                            files.append((prefix + part, None))
+                        if error.errno == errno.ENOENT and not entry.is_symlink():
+                            continue  # Deleted a moment ago.
+                        if is_supported(name):
+                            files += [(prefix + part, None)] if wanted else []
+                        elif error.errno != errno.ELOOP:
+                            subfolders.append((name, part, True))  # It may have been a folder.
         finally:
             if handle is not None:
                 os.close(handle)

@@ -8,29 +8,28 @@ from io import BytesIO
 from pathlib import Path
 
 from memobeam.errors import Stop
-from memobeam.sources.base import Problem, Record, Source, Stamp
+from memobeam.sources.base import Problem, Stamp
 from memobeam.sources.file_names import PathFinder, unit_part
+from memobeam.sources.files import CHANGED, FileSource
 from memobeam.sources.formats import SUFFIXES, Options, is_supported, read_rows
 from memobeam.sources.limits import MB
 from memobeam.sources.listing import Listing, stamp_of
 from memobeam.sources.paths import Glob, has_wildcard, is_hidden
-from memobeam.sources.records import RecordMaker
+from memobeam.sources.records import Row
 
 _READ_AT_ONCE = 4 * MB
 # Without O_NONBLOCK, opening a named pipe would wait for ever.
 _OPEN_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _OWN_SIBLINGS = ("", "-wal", "-shm", "-journal", ".locks")
-_CHANGED = "The file changed while it was being read. The next run reads it again."
 
 
-class LocalSource(Source):
+class LocalSource(FileSource):
     root: Path
     """The folder to watch."""
 
     def __init__(self, path: Path, options: Options, own_paths: Collection[Path] = ()) -> None:
+        super().__init__(options)
         self._path = path = Path(os.path.abspath(path))
-        self._options = options
-        self._maker = RecordMaker(options.settings)
         self._own_paths = {os.path.realpath(own) + end for own in own_paths for end in _OWN_SIBLINGS}
         self._glob = self._file = None
         fixed = next(each for each in (path, *path.parents) if _is_literal(each))
@@ -59,7 +58,7 @@ class LocalSource(Source):
                 "Restore it, or correct source.path."
             ) from None
 
-    def read(self, unit: str) -> Iterator[Record | Problem]:
+    def rows(self, unit: str) -> Iterator[Row | Problem]:
         path = self._finder.path(unit)
         try:
             if unit.endswith("/"):
@@ -71,9 +70,9 @@ class LocalSource(Source):
                 before = os.fstat(handle)
                 if before.st_size > _READ_AT_ONCE:
                     with open(handle, "rb", closefd=False) as stream:
-                        yield from self._maker.records(unit, read_rows(unit, stream, self._options))
+                        yield from read_rows(unit, stream, self._options)
                     if _differ(before, os.fstat(handle)):
-                        yield Problem(_CHANGED, transient=True)
+                        yield Problem(CHANGED, transient=True)
                     return
                 data = os.read(handle, before.st_size + 1)
                 while len(data) < before.st_size and (more := os.read(handle, before.st_size)):
@@ -86,9 +85,9 @@ class LocalSource(Source):
             yield Problem(f"It cannot be read: {error.strerror or error}. {advice}", transient=True)
             return
         if changed:
-            yield Problem(_CHANGED, transient=True)
+            yield Problem(CHANGED, transient=True)
         else:
-            yield from self._maker.records(unit, read_rows(unit, BytesIO(data), self._options))
+            yield from read_rows(unit, BytesIO(data), self._options)
 
     def modified(self, unit: str) -> float | None:
         try:
@@ -104,9 +103,6 @@ class LocalSource(Source):
                 unit = "/".join(parts)
                 return unit if self._selects(unit) else None
         return None
-
-    def path_of(self, unit: str) -> str:
-        return self._finder.path(unit)
 
     def _listing(self) -> Listing:
         return Listing(self._prefix, self._glob, self._own_paths)
@@ -150,10 +146,10 @@ class LocalSource(Source):
                     yield unit, None
         if unsure:
             for unit, stamp in self._listing():
-                if not unit.endswith("/"):
-                    yield from [(unit, stamp)] if unit in unsure else []
-                else:
+                if unit.endswith("/"):
                     yield from ((name, None) for name in unsure if name.startswith(unit))
+                elif unit in unsure:
+                    yield unit, stamp
 
 
 def _is_literal(path: Path) -> bool:

@@ -11,8 +11,25 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", re.ASCII)
 _FRACTION = re.compile(r"(?<=:\d\d)[.,](\d+)", re.ASCII)
 # Abbreviations with several meanings, such as IST and CST, are left out on purpose.
 _ZONE_HOURS = {
-    **{"UTC": 0, "UT": 0, "GMT": 0, "Z": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3},
-    **{"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7, "JST": 9, "KST": 9},
+    "UTC": 0,
+    "UT": 0,
+    "GMT": 0,
+    "Z": 0,
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "EST": -5,
+    "EDT": -4,
+    "CDT": -5,
+    "MST": -7,
+    "MDT": -6,
+    "PST": -8,
+    "PDT": -7,
+    "JST": 9,
+    "KST": 9,
 }
 
 
@@ -47,7 +64,7 @@ def _spelled_date(text: str) -> datetime:
     try:
         # Reading it twice, with other defaults and another order, shows up whatever was guessed.
         first, second = (
-            parser.parse(spelled, default, dayfirst=other and not year_first, tzinfos=_zone_offset)
+            parser.parse(spelled, default=default, dayfirst=other and not year_first, tzinfos=_zone_offset)
             for default, other in ((datetime(2000, 1, 1), False), (datetime(2004, 3, 2), True))
         )
         first.utcoffset()

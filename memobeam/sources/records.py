@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from memobeam.keys import content_hash
+from memobeam.keys import canonical_json, content_hash
 from memobeam.settings import SourceSettings
 from memobeam.sources.base import Problem, Record
 from memobeam.sources.limits import MAX_ID, MAX_PROBLEMS, MAX_RECORD, TOO_LONG, Unreadable
@@ -23,6 +23,8 @@ class Row(Struct, gc=False):
     whole_file: bool = False
     body: str | None = None
     """A text file's content; `values` is then its front matter."""
+    item: int | None = None
+    """Its place in a JSON array, which has no line numbers."""
 
 
 class _Layout(Struct):
@@ -81,15 +83,15 @@ class RecordMaker:
             elif layout.content is not None:
                 content = as_text(values[layout.content])
             else:
-                return missing_content(self.settings.content, values, row.line, id)
+                return _placed(missing_content(self.settings.content, values, row.line, id), row)
             if id is None and self.settings.id:
                 raise Unreadable(f"The record has no {self.settings.id!r}. Add it, or change source.id.")
-            if len(content) > MAX_RECORD:
-                raise Unreadable(TOO_LONG)
             fields = {name: json_value(values[key]) for key, name in layout.fields}
+            if len(content) + len(canonical_json(fields)) > MAX_RECORD:
+                raise Unreadable(TOO_LONG)
             ordinal = None if layout.ordinal is None else _ordinal(values[layout.ordinal])
         except Unreadable as fault:
-            return Problem(fault.error, row.line, id)
+            return _placed(Problem(fault.error, row.line, id), row)
         return Record(id or "", content, fields, ordinal, row.line)
 
     def _id(self, row: Row, layout: _Layout, unit: str) -> str | None:
@@ -125,6 +127,12 @@ def _lay_out(keys: list[str], is_text: bool, settings: SourceSettings) -> _Layou
     else:
         fields = [(key, name) for name in settings.fields if (key := find_key(name, others)) is not None]
     return _Layout(id, content, find_key(settings.ordinal, keys), fields)
+
+
+def _placed(problem: Problem, row: Row) -> Problem:
+    if row.item and not problem.id:
+        problem.error = f"Item {row.item} of the array: {problem.error}"
+    return problem
 
 
 def _ordinal(value: Any) -> str | None:

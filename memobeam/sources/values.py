@@ -2,7 +2,9 @@
 
 import math
 import re
+from contextlib import suppress
 from datetime import date, time
+from decimal import Decimal
 from typing import Any
 from unicodedata import normalize
 
@@ -46,10 +48,19 @@ def json_value(value: Any, depth: int = 1) -> Any:
         return [json_value(item, depth + 1) for item in value]
     if isinstance(value, date | time):
         return value.isoformat()
-    try:
-        return msgspec.to_builtins(value)
-    except TypeError:
-        return clean(str(value))
+    if isinstance(value, Decimal):
+        return _exact_number(value)
+    if isinstance(value, bytes):
+        # Older Parquet writers store strings as plain bytes.
+        with suppress(UnicodeDecodeError):
+            return clean(value.decode())
+    return msgspec.to_builtins(value, enc_hook=str)
+
+
+def _exact_number(value: Decimal) -> int | float | str:
+    if value.is_finite() and value == value.to_integral_value():
+        return int(value)
+    return float(value) if Decimal(str(float(value))) == value else str(value)
 
 
 def as_text(value: Any) -> str:

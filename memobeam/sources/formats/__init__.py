@@ -49,6 +49,14 @@ def is_supported(name: str) -> bool:
     return name.endswith(SUFFIXES) or name.lower().endswith(SUFFIXES)
 
 
+def is_streamed(name: str) -> bool:
+    return extension_of(name) in ("jsonl", "ndjson", "csv", "tsv", "parquet")
+
+
+def holds_rows(name: str) -> bool:
+    return is_streamed(name) or extension_of(name) == "json"
+
+
 @cache
 def _reader(extension: str) -> Reader:
     module, function = READERS[extension].split(":")

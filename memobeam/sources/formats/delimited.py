@@ -130,12 +130,23 @@ def _cells(feed: _Feed, header: Header) -> Iterator[list[str] | Problem]:
     while True:
         feed.next_row()
         try:
-            yield next(reader)
+            cells = next(reader)
+            if len(feed.taken) > 1 and _swallowed_rows(cells, feed.taken, header):
+                raise csv.Error
+            yield cells
         except StopIteration:
             return
         except csv.Error:
             feed.keep_first_line_only()
             yield _misquoted(feed.taken[0], feed.line, header)
+
+
+def _swallowed_rows(cells: list[str], taken: list[str], header: Header) -> bool:
+    """Whether a stray quote further down closed an unclosed one, making one row out of several."""
+    width = len(header.cells)
+    if width == 1 or (len(cells) == width and header.delimiter != "\t"):
+        return False
+    return all(line.count(header.delimiter) == width - 1 for line in taken)
 
 
 def _misquoted(text: str, line: int, header: Header) -> list[str] | Problem:

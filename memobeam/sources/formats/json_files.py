@@ -1,7 +1,9 @@
 """.json and .jsonl."""
 
 import json
+import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, BinaryIO
 
 import msgspec
@@ -15,6 +17,8 @@ from memobeam.sources.records import Row
 _decode_strictly = msgspec.json.Decoder().decode
 # Python's own writer emits NaN and lone surrogates, and people type tabs into strings.
 _decode_leniently = json.JSONDecoder(strict=False).decode
+_TWO_LINES_OF_OBJECTS = re.compile(r"\s*+\{[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
+_ARRAY_OF_OBJECTS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
 _BLANK = " \t\r\n\ufeff\x1a"
 
 
@@ -25,34 +29,66 @@ def parse_json(text: str) -> Any:
         except msgspec.DecodeError:
             return _decode_leniently(text.rstrip(_BLANK).lstrip("\ufeff"))
     except json.JSONDecodeError as error:
-        cause = f"{error.msg.removesuffix(' at')} at column {error.colno}"
-        advice = "Name a file of one record a line .jsonl." if error.msg == "Extra data" else "Correct it."
-        raise Unreadable(f"This is not valid JSON: {cause}. {advice}", error.lineno) from None
+        raise Unreadable(_syntax_error(error), error.lineno) from None
     except RecursionError:
         raise Unreadable(TOO_DEEP) from None
     except ValueError:
         raise Unreadable("A number has too many digits. Put it in quotes.") from None
 
 
+def _syntax_error(error: json.JSONDecodeError) -> str:
+    before = error.doc[max(error.pos - 200, 0) : error.pos].rstrip()
+    after = error.doc[error.pos : error.pos + 3]
+    if after.startswith(("//", "/*", "#", "```")):
+        advice = "JSON has no comments or code fences: remove it."
+    elif after.startswith(",") or (before.endswith(",") and after.startswith(("]", "}"))):
+        advice = "Remove the extra comma."
+    elif after.startswith(("'", "\u201c")):
+        advice = 'Use straight double quotes (").'
+    else:
+        advice = "Correct it there."
+    return f"This is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}. {advice}"
+
+
 def read_json(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
     text = decode(read_whole(stream, MAX_WHOLE_FILE), options.settings.encoding)
     if not text or text.isspace():
         raise Unreadable("The file is empty. Write [] in it for no records, or delete it.")
-    value, size = parse_json(text), len(text)
+    try:
+        value = parse_json(text)
+    except Unreadable:
+        # Spark, BigQuery and MongoDB export JSON Lines under the name .json.
+        if not _TWO_LINES_OF_OBJECTS.match(text):
+            raise
+        stream.seek(0)
+        yield from _object_lines(stream, options)
+        return
     del text
     if isinstance(value, dict):
-        yield Row(value, whole_file=True) if size <= MAX_RECORD else Problem(TOO_LONG)
+        yield Row(value, whole_file=True)
     elif isinstance(value, list):
         for number, item in enumerate(value, 1):
             if not isinstance(item, dict):
                 yield Problem(f"Item {number} of the array is not an object. Write it as {{...}}.")
             else:
-                yield Row(item)
+                yield Row(item, item=number)
     else:
         raise Unreadable("The file holds no record. Write a JSON object, or an array of objects.")
 
 
 def read_json_lines(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
+    head = stream.read(256)
+    stream.seek(0)
+    if _ARRAY_OF_OBJECTS.match(head):
+        rows = read_json(stream, options)
+        try:
+            return chain([next(rows)], rows)
+        except Unreadable:
+            stream.seek(0)
+    return _object_lines(stream, options)
+
+
+def _object_lines(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
     encoding = options.settings.encoding
     for number, line in enumerate(lines(stream, encoding), 1):
         if len(line) > MAX_RECORD:
@@ -70,6 +106,4 @@ def _line_row(line: str, number: int) -> Row | Problem:
         return Problem(fault.error, number)
     if isinstance(value, dict):
         return Row(value, number)
-    return Problem(
-        "The line is not a JSON object. Write one {...} a line, or name an array's file .json.", number
-    )
+    return Problem("The line is not a JSON object. Write one {...} a line.", number)

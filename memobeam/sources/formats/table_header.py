@@ -51,7 +51,8 @@ def find_header(head: list[str], usual: str, settings: SourceSettings) -> Header
     for rival in named:
         if rival.line == best.line and rival.width == best.width > 1 and rival.names != best.names:
             raise Unreadable(
-                f"The separator could be {best.delimiter!r} or {rival.delimiter!r}. Set source.delimiter.",
+                f"The separator could be {best.delimiter!r} or {rival.delimiter!r}. "
+                "Put quotes around the header's names. Or set source.delimiter.",
                 best.line,
             )
     return best

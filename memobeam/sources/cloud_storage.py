@@ -1,0 +1,185 @@
+"""A Cloud Storage prefix, object or glob."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from tempfile import SpooledTemporaryFile
+from typing import Any, BinaryIO, NamedTuple, cast
+from unicodedata import normalize
+from urllib.parse import quote
+
+from google.api_core.exceptions import Forbidden, GoogleAPIError, NotFound
+from google.auth.exceptions import GoogleAuthError
+from google.cloud.storage import Client
+from google.cloud.storage.exceptions import DataCorruption
+from google.cloud.storage.retry import DEFAULT_RETRY
+from requests import RequestException
+
+from memobeam.errors import ConfigError, Stop
+from memobeam.sources.base import Problem, Stamp
+from memobeam.sources.files import CHANGED, FileSource
+from memobeam.sources.formats import Options, is_streamed, is_supported, read_rows
+from memobeam.sources.limits import MAX_WHOLE_FILE, MB, too_big
+from memobeam.sources.paths import Glob, has_wildcard, is_hidden
+from memobeam.sources.records import Row
+
+_RETRY = DEFAULT_RETRY.with_timeout(30)
+_REMEMBERED_TIMES = 10_000
+
+
+class _Scope(NamedTuple):
+    prefix: str
+    glob: Glob | None = None
+    object: str | None = None
+
+
+class CloudStorageSource(FileSource):
+    remote = True
+
+    def __init__(self, url: str, options: Options) -> None:
+        super().__init__(options)
+        self._url = url
+        self._bucket_name, _, self._path = url.removeprefix("gs://").partition("/")
+        if not self._bucket_name[:1].isalnum() or not self._bucket_name[-1].isalnum():
+            raise ConfigError(f"source.path {url!r} should look like gs://BUCKET/PREFIX.")
+        self._respelled: dict[str, str] = {}
+        self._modified: dict[str, float] = {}
+
+    def units(self, only: Collection[str] | None = None) -> Iterator[tuple[str, Stamp]]:
+        with self._reaching():
+            if only is None:
+                yield from self._list()
+                return
+            self._exists(self._scope.prefix)  # A missing bucket must not pass for missing objects.
+            for unit in only:
+                if self._selects(unit) and is_supported(unit) and (blob := self._blob(unit)):
+                    yield unit, blob.generation
+
+    def rows(self, unit: str) -> Iterator[Row | Problem]:
+        with SpooledTemporaryFile(8 * MB) as copy:
+            with self._reaching():
+                problem = self._download(unit, copy)
+            if problem:
+                yield problem
+            else:
+                copy.seek(0)
+                yield from read_rows(unit, cast(BinaryIO, copy), self._options)
+
+    def modified(self, unit: str) -> float | None:
+        return self._modified.get(unit)
+
+    def unit_of(self, path: str) -> str | None:
+        with self._reaching():
+            start = f"gs://{self._bucket_name}/{self._scope.prefix}"
+        name = path.removeprefix(start)
+        unit = normalize("NFC", name)
+        return unit if path.startswith(start) and self._selects(unit) and is_supported(unit) else None
+
+    def close(self) -> None:
+        if "_bucket" in vars(self):
+            self._bucket.client.close()
+
+    @cached_property
+    def _bucket(self) -> Any:
+        return Client(project=None).bucket(self._bucket_name)
+
+    @cached_property
+    def _scope(self) -> _Scope:
+        path, parts = self._path, self._path.split("/")
+        fixed = next((at for at, part in enumerate(parts) if has_wildcard(part)), len(parts))
+        while fixed < len(parts) and self._is_literal(parts[: fixed + 1]):
+            fixed += 1
+        if fixed < len(parts):
+            return _Scope("".join(f"{part}/" for part in parts[:fixed]), glob=Glob(parts[fixed:]))
+        # Spark and its like write a folder named data.parquet.
+        if is_supported(path) and not self._exists(f"{path}/"):
+            return _Scope(path.removesuffix(parts[-1]), object=normalize("NFC", parts[-1]))
+        return _Scope(f"{path.removesuffix('/')}/" if path else "")
+
+    def _is_literal(self, parts: list[str]) -> bool:
+        return not has_wildcard(parts[-1]) or ("*" not in parts[-1] and self._exists("/".join(parts)))
+
+    def _exists(self, prefix: str) -> bool:
+        return any(True for _ in self._bucket.list_blobs(prefix=prefix, max_results=1, retry=_RETRY))
+
+    def _selects(self, unit: str) -> bool:
+        scope = self._scope
+        if scope.object is not None:
+            return unit == scope.object
+        if not unit or unit.endswith("/") or any(map(is_hidden, unit.split("/"))):
+            return False
+        return scope.glob is None or scope.glob.matches(unit)
+
+    def _list(self) -> Iterator[tuple[str, Stamp]]:
+        scope = self._scope
+        blobs = self._bucket.list_blobs(
+            prefix=self._path if scope.object else scope.prefix,
+            fields="items(name,generation),nextPageToken",
+            retry=_RETRY,
+        )
+        found, skipped, taken, decomposed = False, 0, set(), []
+        for blob in blobs:
+            name = blob.name.removeprefix(scope.prefix)
+            unit = normalize("NFC", name)
+            found = found or scope.object in (None, unit)
+            if not self._selects(unit):
+                continue
+            if not is_supported(unit):
+                skipped += 1
+            elif unit != name:
+                decomposed.append((unit, name, blob.generation))
+            else:
+                if not unit.isascii():
+                    taken.add(unit)
+                yield unit, blob.generation
+        for unit, name, generation in decomposed:
+            unit = quote(name) if unit in taken else unit
+            taken.add(unit)
+            self._respelled[unit] = name
+            yield unit, generation
+        if not found:
+            raise Stop(f"There is nothing at {self._url}. Nothing was deleted. Check source.path.")
+        self.skipped = skipped
+
+    def _blob(self, unit: str) -> Any:
+        def get(name: str) -> Any:
+            return self._bucket.get_blob(self._scope.prefix + name, retry=_RETRY)
+
+        blob = get(self._respelled.get(unit, unit))
+        if blob or (unit.isascii() and "%" not in unit):
+            return blob
+        # The object's name may be in another normal form, which only a listing shows.
+        blob = get(normalize("NFD", unit))
+        if not blob and self._exists(self._path if self._scope.object else self._scope.prefix):
+            return get(self._respelled.get(unit, unit)) if unit in dict(self._list()) else None
+        return blob
+
+    def _download(self, unit: str, copy: Any) -> Problem | None:
+        """The download is of one generation, so it never mixes two versions."""
+        try:
+            blob = self._blob(unit)
+            if blob is None:
+                raise NotFound(unit)
+            if blob.size > MAX_WHOLE_FILE and not is_streamed(unit):
+                return Problem(too_big(MAX_WHOLE_FILE))
+            blob.download_to_file(copy, retry=_RETRY)
+        except (NotFound, DataCorruption):
+            return Problem(CHANGED, transient=True)
+        except Forbidden:
+            return Problem("Reading the object is forbidden. Grant storage.objects.get.", transient=True)
+        if len(self._modified) >= _REMEMBERED_TIMES:
+            self._modified.clear()
+        if blob.updated:
+            self._modified[unit] = blob.updated.timestamp()
+        return None
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except GoogleAuthError:
+            advice = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS."
+            raise Stop(f"There are no working credentials for {self._url}. {advice}") from None
+        except (GoogleAPIError, RequestException, OSError) as error:
+            advice = "Check that the bucket exists, and that you have the role Storage Object Viewer on it."
+            raise Stop(f"Cannot read {self._url}: {error}. Nothing was deleted. {advice}") from None

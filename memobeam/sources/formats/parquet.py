@@ -1,0 +1,62 @@
+""".parquet, a batch of rows at a time. A row's `line` is its number."""
+
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from memobeam.sources.base import Problem
+from memobeam.sources.formats import Options
+from memobeam.sources.limits import MAX_RECORD, MB, TOO_LONG, Unreadable
+from memobeam.sources.records import Row, find_key, missing_content
+
+
+def read_parquet(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
+    try:
+        yield from _rows(pq.ParquetFile(stream, buffer_size=MB, pre_buffer=False), options)
+    except (pa.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        cause = ascii(str(error).partition("\n")[0][:200])
+        raise Unreadable(f"The file cannot be read as Parquet ({cause}). Export it again.") from None
+
+
+def _rows(file: Any, options: Options) -> Iterator[Row | Problem]:
+    # pandas saves its row numbers, and they change whenever a row is inserted above.
+    columns = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+    if options.needs_content and find_key(options.settings.content, columns) is None:
+        yield missing_content(options.settings.content, columns, None)
+        return
+    line = 0
+    for index in range(file.num_row_groups):
+        group = file.metadata.row_group(index)
+        if group.total_byte_size > (group.num_rows + 4) * MAX_RECORD:
+            yield Problem(TOO_LONG, line + 1)
+            line += group.num_rows
+            continue
+        # A value is stored once however often it repeats, so any row may be as large as its whole group.
+        batch_size = min(max(512 * MB // (group.total_byte_size + 1), 16), 1024)
+        for batch in file.iter_batches(batch_size, [index], use_threads=False):
+            for values in _in_microseconds(batch.select(columns)).to_pylist(maps_as_pydicts="lossy"):
+                line += 1
+                yield Row(values, line)
+
+
+def _in_microseconds(batch: Any) -> Any:
+    """Python's dates hold nothing finer."""
+    schema = pa.schema(map(_coarser, batch.schema))
+    return batch if schema == batch.schema else batch.cast(schema, safe=False)
+
+
+def _coarser(field: Any) -> Any:
+    kind = field.type
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_coarser, kind)))
+    if pa.types.is_list(kind):
+        return field.with_type(pa.list_(_coarser(kind.value_field)))
+    if getattr(kind, "unit", None) != "ns":
+        return field
+    if pa.types.is_timestamp(kind):
+        return field.with_type(pa.timestamp("us", kind.tz))
+    return field.with_type(pa.duration("us") if pa.types.is_duration(kind) else pa.time64("us"))

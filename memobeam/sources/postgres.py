@@ -1,0 +1,94 @@
+"""A PostgreSQL table or view, read as one unit from one snapshot."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from memobeam.errors import ConfigError, Stop
+from memobeam.settings import SourceSettings
+from memobeam.sources.base import Problem, Record, Source, Stamp
+from memobeam.sources.formats.json_files import parse_json
+from memobeam.sources.limits import Unreadable
+from memobeam.sources.records import RecordMaker, Row, find_key, missing_content
+from memobeam.sources.values import clean
+from memobeam.urls import expand, redact
+
+try:
+    import psycopg
+    from psycopg import sql
+except ImportError:
+    raise ConfigError('A PostgreSQL source needs an extra. Run: pip install "memobeam[postgres]"') from None
+
+# With a bare @ or / in the password, the driver would take part of it for the host, and print it.
+_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
+_BAD_URL = (
+    "source.url should look like postgresql://USER:${PASSWORD}@HOST/DATABASE. "
+    "In a literal password, write @ as %40, / as %2F and % as %25."
+)
+_ROWS_PER_FETCH = 500
+
+
+class PostgresSource(Source):
+    def __init__(self, settings: SourceSettings) -> None:
+        self._settings = settings
+        self._url = settings.url or ""
+        self._unit = clean(settings.table or "")
+        self._table = sql.Identifier(*(settings.table or "").split(".", 1))
+
+    def units(self, only: Collection[str] | None = None) -> Iterator[tuple[str, Stamp]]:
+        with self._connection() as connection:
+            self._columns(connection)
+        if only is None or self._unit in only:
+            yield self._unit, None
+
+    def read(self, unit: str) -> Iterator[Record | Problem]:
+        return RecordMaker(self._settings).records(unit, self._rows())
+
+    def _rows(self) -> Iterator[Row | Problem]:
+        settings = self._settings
+        with self._connection() as connection:
+            columns = self._columns(connection)
+            if find_key(settings.content, columns) is None:
+                yield missing_content(settings.content, columns, None)
+                return
+            # Rows with no id are numbered among those of equal content, so they need a fixed order.
+            order = "" if find_key(settings.id or "id", columns) else " ORDER BY 1"
+            query = sql.SQL("SELECT row_to_json(r.*)::text FROM {} AS r" + order).format(self._table)
+            # A held cursor keeps no transaction or lock open while the models work.
+            with connection.cursor("memobeam", withhold=True) as cursor:
+                cursor.itersize = _ROWS_PER_FETCH
+                for (text,) in cursor.execute(query):
+                    try:
+                        yield Row(parse_json(text))
+                    except Unreadable as fault:
+                        yield Problem(fault.error)
+
+    def _columns(self, connection: Any) -> list[str]:
+        cursor = connection.execute(sql.SQL("SELECT * FROM {} LIMIT 0").format(self._table))
+        return [column.name for column in cursor.description or ()]
+
+    @contextmanager
+    def _connection(self) -> Iterator[Any]:
+        options = _connection_options(expand(self._url))
+        options.setdefault("connect_timeout", 10)
+        options["client_encoding"] = "utf8"
+        try:
+            with psycopg.connect(**options, autocommit=True) as connection:
+                connection.execute("SET TIME ZONE 'UTC'")
+                yield connection
+        except psycopg.Error as error:
+            cause = str(error).partition("\n")[0]
+            raise Stop(
+                f"Cannot read the table {self._unit} at {redact(self._url)}: {cause}. Nothing was deleted. "
+                "Check the server, source.url and source.table."
+            ) from None
+
+
+def _connection_options(url: str) -> dict[str, Any]:
+    try:
+        if _URL.fullmatch(url):
+            return psycopg.conninfo.conninfo_to_dict(url)
+    except psycopg.Error:
+        pass  # The driver's message quotes the URL.
+    raise ConfigError(_BAD_URL)

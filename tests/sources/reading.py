@@ -1,0 +1,34 @@
+"""Small ways to write files and read them back."""
+
+from memobeam.settings import SourceSettings
+from memobeam.sources import Problem, Record, open_source
+
+
+def write(folder, files):
+    for name, data in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def source_at(folder, path=".", **settings):
+    return open_source(SourceSettings(path=path, **settings), folder)
+
+
+def names(source, only=None):
+    return sorted(unit for unit, _ in source.units(only))
+
+
+def read_all(source):
+    items = [item for unit in names(source) for item in source.read(unit)]
+    records = [item for item in items if isinstance(item, Record)]
+    return records, [item for item in items if isinstance(item, Problem)]
+
+
+def read_file(folder, name, data, **settings):
+    write(folder, {name: data})
+    return read_all(source_at(folder, name, **settings))
+
+
+def plain(records):
+    return [(record.id, record.content, record.fields) for record in records]

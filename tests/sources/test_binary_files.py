@@ -1,0 +1,86 @@
+from decimal import Decimal
+
+import pyarrow as pa
+import pytest
+
+from memobeam.settings import SourceSettings
+from memobeam.sources import open_source
+from memobeam.sources.limits import MAX_MARKUP
+from tests.sources.reading import plain, read_all, read_file, write
+from tests.sources.samples import docx, paragraph, parquet, pdf
+
+PASSWORD = f"/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'11' * 32}>/U<{'22' * 32}>>>"
+
+
+def test_a_pdf_gives_its_pages(tmp_path):
+    assert plain(read_file(tmp_path, "a.pdf", pdf("One", "", "Two"))[0]) == [("a.pdf", "One\n\nTwo", {})]
+
+
+def test_a_word_document_reads_with_its_changes_accepted(tmp_path):
+    changed = (
+        "<w:p><w:pPr><w:tabs><w:tab/></w:tabs></w:pPr><w:r><w:t>Pay</w:t><w:tab/></w:r>"
+        "<w:del><w:r><w:delText>£4</w:delText></w:r></w:del><w:ins><w:r><w:t>£5</w:t></w:r></w:ins></w:p>"
+    )
+    row = f"<w:tr><w:tc>{paragraph('a')}</w:tc><w:tc>{paragraph('b')}</w:tc></w:tr>"
+    body = f"{changed}<w:p/><w:tbl>{row}{row}</w:tbl><w:sdt>{paragraph('End')}</w:sdt>"
+    [record], _ = read_file(tmp_path, "a.docx", docx(body, paragraph("Note")))
+    assert record.content == "Pay\t£5\n\na\tb\na\tb\n\nEnd\n\nNote"
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "cause"),
+    [
+        ("a.pdf", lambda: pdf(""), "scanned"),
+        ("a.pdf", lambda: pdf("Secret", trailer=PASSWORD), "encrypted"),
+        ("a.pdf", lambda: b"", "damaged"),
+        ("a.docx", lambda: b"\xd0\xcf\x11\xe0" + bytes(500), "encrypted"),
+        ("a.docx", lambda: docx(paragraph("a"))[:-30], "damaged"),
+        ("a.docx", lambda: docx(" " * MAX_MARKUP), "unpacks"),
+        ("a.parquet", lambda: b"PAR1", "Parquet"),
+        ("a.parquet", lambda: parquet({"text": ["a"]}), "source.content"),
+    ],
+)
+def test_a_refusal_names_its_cause(tmp_path, name, make, cause):
+    records, [problem] = read_file(tmp_path, name, make())
+    assert not records and cause in problem.error and not problem.transient
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.txt", "a.html", "a.pdf", "a.docx"])
+def test_a_huge_file_is_refused_unread(tmp_path, name):
+    with (tmp_path / name).open("wb") as file:
+        file.truncate(2**33)
+    _, [problem] = read_all(open_source(SourceSettings(path=name), tmp_path))
+    assert "over the limit" in problem.error
+
+
+def test_text_is_extracted_once_for_the_same_bytes(tmp_path):
+    files = {"pdf": pdf("x"), "docx": docx(paragraph("x")), "html": "<p>x"}
+    write(tmp_path, {f"{copy}.{kind}": data for kind, data in files.items() for copy in "ab"})
+    memo = {}
+
+    def remember(name, extract):
+        if name not in memo:
+            memo[name] = extract()
+        return memo[name]
+
+    records, _ = read_all(open_source(SourceSettings(path="."), tmp_path, remember=remember))
+    assert ([record.content for record in records], len(memo)) == (["x"] * 6, 3)
+
+
+@pytest.mark.parametrize("compression", ["none", "snappy", "gzip", "zstd"])
+def test_parquet_columns_become_json_values(tmp_path, compression):
+    columns = {
+        "id": [2**62 + 1, 2],
+        "content": [b"e\xcc\x81", None],
+        "at": pa.array([10**9 + 1, None], pa.timestamp("ns", "UTC")),
+        "price": [Decimal("1.50"), Decimal("2.00")],
+        "more": pa.array([[("k", float("nan"))], []], pa.map_(pa.string(), pa.float64())),
+        "__index_level_0__": [5, 6],
+    }
+    data = parquet(columns, compression=compression, row_group_size=1)
+    records, _ = read_file(tmp_path, "a.parquet", data, ordinal="at")
+    assert plain(records) == [
+        (str(2**62 + 1), "é", {"at": "1970-01-01T00:00:01+00:00", "price": 1.5, "more": {"k": None}}),
+        ("2", "", {"at": None, "price": 2, "more": {}}),
+    ]
+    assert [(record.ordinal, record.line) for record in records] == [("1", 1), (None, 2)]
