@@ -1,11 +1,8 @@
 """Direct model calls: wait for the rate limit, send once, and read the reply."""
 
 import asyncio
-import os
 from collections.abc import Callable
 from typing import TypeVar
-
-import httpx2
 
 from memobeam.errors import Transient
 from memobeam.providers.endpoint import Endpoint
@@ -20,8 +17,7 @@ class Caller:
         self._endpoint, self._peers = endpoint, peers
         self._client = endpoint.async_client()
         settings = endpoint.settings
-        address = endpoint.base_url or os.environ.get(f"{endpoint.provider.upper()}_BASE_URL")
-        self._rate = shared_rate_control(endpoint.provider, address, endpoint.model)
+        self._rate = shared_rate_control(endpoint.provider, endpoint.address, endpoint.model)
         limits = {"requests": settings.requests_per_minute, "tokens": settings.tokens_per_minute}
         self._limits = {unit: limit for unit, limit in limits.items() if limit}
 
@@ -32,7 +28,7 @@ class Caller:
         ticket = await rate.admit(tokens)
         try:
             async with asyncio.timeout(timeout):
-                response = await self._client.post(path, cast_to=httpx2.Response, content=body)
+                response = await self._client.send(path, body)
             reply = read(response.content)
         except TimeoutError:
             failure: Exception = Transient(

@@ -2,19 +2,20 @@
 
 import os
 import re
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from memobeam.errors import ConfigError, MemobeamError, Refused, Stop, Transient
 from memobeam.providers.faults import Fault, read_fault, retry_after
 from memobeam.providers.prices import find_listing, find_price
+from memobeam.providers.sdks import import_sdk
 from memobeam.settings import ModelStepSettings
 from memobeam.urls import expand, redact
-
-if TYPE_CHECKING:
-    from types import ModuleType
 
 PROVIDERS = {"anthropic": "Anthropic", "openai": "OpenAI"}
 NO_KEY = "no-key-needed"
@@ -48,21 +49,28 @@ class Endpoint:
         self.price = find_price(self.listing, settings.price)
 
     @property
-    def sdk(self) -> "ModuleType":
-        from memobeam.providers.sdks import import_sdk
-
+    def sdk(self) -> ModuleType:
         return import_sdk(self.provider)
 
     @cached_property
     def client(self) -> Any:
         """The blocking client, for all but model calls. An upload or a download may take minutes."""
-        return self._connect(PROVIDERS[self.provider], timeout=max(self.settings.timeout, 600))
+        key = self._key()
+        return self._connect(getattr(self.sdk, PROVIDERS[self.provider]), key, timeout=600)
 
     def async_client(self) -> Any:
-        self._key()  # Before the slow imports.
-        from memobeam.providers.transport import http_client
+        key = self._key()  # Before the slow imports.
+        from memobeam.providers.transport import client_class, http_client
 
-        return self._connect(f"Async{PROVIDERS[self.provider]}", http_client=http_client(self.sdk))
+        http = http_client(self.provider, self.address)
+        return self._connect(client_class(self.provider), key, http_client=http, timeout=None)
+
+    @property
+    def address(self) -> str | None:
+        """Where calls go, if not to the SDK's default. It may hold a password."""
+        if self.settings.base_url:
+            return expand(self.settings.base_url)
+        return os.environ.get(f"{self.provider.upper()}_BASE_URL")
 
     def check(self) -> None:
         """Asks the free models endpoint whether the key and the model's name are good."""
@@ -83,13 +91,15 @@ class Endpoint:
         except MemobeamError:
             raise
         except Exception as error:
-            # The SDK's exceptions hold the request, key and all, so none may stay attached.
+            # The SDK's exceptions hold the request, key and all, so no traceback may show them.
             raise self.translate(error) from None
 
     def translate(self, error: Exception) -> MemobeamError:
-        if isinstance(error, self.sdk.APIStatusError):
+        # By its attributes, because each SDK has its own class.
+        if hasattr(error, "status_code") and hasattr(error, "body") and hasattr(error, "response"):
             return self.error(read_fault(error.status_code, error.body), retry_after(error.response.headers))
-        reason = self.hide_key(f"{type(error).__name__}: {error}")
+        cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
+        reason = self.hide_key(f"{type(cause).__name__}: {cause}")
         return Transient(f"No usable reply from {self.title} ({reason}). Check that it can be reached.")
 
     def error(self, fault: Fault, wait: float | None = None) -> MemobeamError:
@@ -133,13 +143,15 @@ class Endpoint:
             raise Stop(f"{self._key_variable} holds a space or a character that no key has. Copy it again.")
         return key
 
-    def _connect(self, client_class: str, **options: Any) -> Any:
-        options |= {"api_key": self._key(), "max_retries": 0}
-        if self.settings.base_url:
-            options["base_url"] = expand(self.settings.base_url)
-        client = getattr(self.sdk, client_class)(**options)
+    def _connect(self, client_class: type, key: str, **options: Any) -> Any:
+        login = re.fullmatch(r"(\w+://)([^/]*)@(.*)", self.address or "")
+        url = login[1] + login[3] if login else self.address
+        client = client_class(api_key=key, base_url=url, max_retries=0, **options)
         if self.base_url:
             # Headers from the SDK's variables are meant for the provider, and may hold a gateway's key.
             client._custom_headers = {}
             client.organization = client.project = client.admin_api_key = None
+        if login:
+            basic = b64encode(unquote_to_bytes(login[2])).decode()
+            client._custom_headers = {**client._custom_headers, "Authorization": f"Basic {basic}"}
         return client

@@ -2,7 +2,7 @@
 
 SLOWEST = 1.0
 """Calls a second. Below this, the callers' own backoff does the pacing."""
-SHORTEST_ROUND, FEWEST_CALLS = 1.0, 5
+SHORTEST_ROUND, FEWEST_CALLS = 1.0, 12
 CLEAN_ROUNDS_TO_LIFT = 14
 
 
@@ -54,7 +54,7 @@ class LearnedPace:
             if self._clean_rounds > CLEAN_ROUNDS_TO_LIFT:
                 return None
             return pace + max(0.2, pace * 0.015) * 2 ** (self._clean_rounds - 1)
-        if slowed and 0.15 < self._refused / self._sent < 0.6:
+        if slowed and self._refused > 2 and 0.15 < self._refused / self._sent < 0.6:
             # Slowing down did not help, so our pace is not the cause. Following it down would never end.
             return pace * 2
         self._slowed = True

@@ -41,7 +41,8 @@ class Models:
             system = body.get("system", "")
             schema = body.get("output_config", {}).get("format", {}).get("schema")
             cacheable = isinstance(system, list) and "cache_control" in system[-1]
-            thinks = body.get("thinking", {}).get("type") != "disabled" and model.context > 200_000
+            unasked = "disabled" if body["model"] == "claude-haiku-4-5" else "adaptive"
+            thinks = body.get("thinking", {}).get("type", unasked) != "disabled"
         else:
             system = body["messages"][0]["content"] if body["messages"][0]["role"] == "system" else ""
             schema = body.get("response_format", {}).get("json_schema", {}).get("schema")

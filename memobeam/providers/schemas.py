@@ -1,0 +1,253 @@
+"""Rewrites a JSON Schema into the subset that a provider enforces, and answers back into the original.
+
+The subset is looser, so an answer still has to be validated against the original.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+from urllib.parse import unquote
+
+import msgspec
+
+Schema = dict[str, Any]
+Restore = Callable[[Any], Any]
+
+NULL = {"type": "null"}
+FORMATS = {"date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid"}
+HINTS = (
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "pattern", "format", "minItems", "maxItems", "uniqueItems"),
+)
+"""Constraints that the model is told about, since the provider cannot enforce them."""
+JSON_TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer", float: "number"}
+MOST_OPTIONAL = {"anthropic": 24, "openai": 0}
+MOST_UNIONS = {"anthropic": 16, "openai": 1 << 30}
+
+
+class Unsupported(Exception):
+    pass
+
+
+class StrictSchema:
+    """`schema` is what to send. `restore` turns an answer to it into an answer to the original."""
+
+    def __init__(self, original: Schema, provider: str) -> None:
+        self._original, self._provider = original, provider
+        self._optional_left, self._unions_left = MOST_OPTIONAL[provider], MOST_UNIONS[provider]
+        self._names: dict[str, str] = {}
+        self._definitions: dict[str, Schema] = {}
+        self._restorers: dict[str, Restore] = {}
+        schema, restore = self._adapt(self._resolved(original))
+        if schema.get("type") == "object":
+            self.schema, self.restore = schema, restore
+        else:
+            self.schema = _closed({"value": schema}, ["value"])
+            self.restore = lambda answer: restore(answer.get("value") if isinstance(answer, dict) else answer)
+        if self._definitions:
+            self.schema["$defs"] = self._definitions
+
+    def _adapt(self, node: Schema | bool) -> tuple[Schema, Restore]:
+        node = {} if isinstance(node, bool) else node
+        if "$ref" in node and "properties" not in node:
+            schema, restore = self._reference(node["$ref"])
+            if "description" in node and self._provider == "openai":
+                # OpenAI allows nothing beside a $ref.
+                schema = {"anyOf": [schema]}
+        else:
+            schema, restore = self._adapt_shape(node := self._resolved(node))
+        hints = ", ".join(f"{name}: {node[name]}" for name in HINTS if name in node and name not in schema)
+        words = [node.get("description"), schema.get("description"), hints and f"({hints})"]
+        description = " ".join(filter(None, words))
+        if description and not ("$ref" in schema and self._provider == "openai"):
+            schema["description"] = description
+        return schema, restore
+
+    def _adapt_shape(self, node: Schema) -> tuple[Schema, Restore]:
+        if "const" in node or "enum" in node:
+            return _choice([node["const"]] if "const" in node else node["enum"])
+        if options := self._options(node):
+            return self._union(options)
+        kind = node.get("type") or (
+            "object" if "properties" in node else "array" if "items" in node else None
+        )
+        if kind == "object" and (node.get("properties") or node.get("additionalProperties") is False):
+            return self._object(node)
+        if kind == "object":
+            return self._mapping(node)
+        if kind == "array":
+            return self._array(node)
+        if kind is None:
+            return {"type": "string", "description": "Any value, written as JSON."}, _parsed
+        return {"type": kind, **({"format": node["format"]} if node.get("format") in FORMATS else {})}, _same
+
+    def _options(self, node: Schema) -> list[Schema]:
+        """The branches of a union, each with what the node says about them all."""
+        shared: Schema = {
+            name: node[name] for name in ("type", "properties", "required", "items") if name in node
+        }
+        if options := node.get("anyOf") or node.get("oneOf"):
+            return [_merged(shared, option) for option in options]
+        if isinstance(node.get("type"), list):
+            rest: Schema = {
+                name: node[name] for name in ("additionalProperties", "prefixItems") if name in node
+            }
+            return [{**shared, **rest, "type": kind} for kind in node["type"]]
+        return []
+
+    def _union(self, options: list[Schema]) -> tuple[Schema, Restore]:
+        branches = [self._adapt(option) for option in options]
+
+        def restore(value: Any) -> Any:
+            fitting = (restore for schema, restore in branches if self._fits(value, schema))
+            return next(fitting, _same)(value)
+
+        return {"anyOf": [schema for schema, _ in branches]}, restore
+
+    def _object(self, node: Schema) -> tuple[Schema, Restore]:
+        """An optional field stays optional while the provider allows. After that, null means "absent"."""
+        properties, restorers, required, null_is_absent = {}, {}, [], set()
+        for name, field in node.get("properties", {}).items():
+            schema, restorers[name] = self._adapt(field)
+            nullable = NULL in schema.get("anyOf", ())
+            # A union's tag often has a default, yet the union cannot be read without it.
+            optional = name not in node.get("required", ()) and len(schema.get("enum", ())) != 1
+            if optional and self._optional_left and not (nullable and self._unions_left > 0):
+                self._optional_left -= 1
+                schema = _without_null(schema)
+            else:
+                required.append(name)
+                if optional and not nullable:
+                    schema = {"anyOf": [schema, NULL]}
+                    null_is_absent.add(name)
+            self._unions_left -= "anyOf" in schema
+            properties[name] = schema
+
+        def restore(value: Any) -> Any:
+            if not isinstance(value, dict):
+                return value
+            kept = (name for name in value if value[name] is not None or name not in null_is_absent)
+            return {name: restorers.get(name, _same)(value[name]) for name in kept}
+
+        return _closed(properties, required), restore
+
+    def _mapping(self, node: Schema) -> tuple[Schema, Restore]:
+        """An object with free keys travels as a list of pairs."""
+        values = next(iter(node.get("patternProperties", {}).values()), node.get("additionalProperties", {}))
+        key = {**self._resolved(node.get("propertyNames", {})), "type": "string"}
+        pair = {"properties": {"key": key, "value": values}, "required": ["key", "value"]}
+        schema, restore_pairs = self._array({"items": pair})
+
+        def restore(value: Any) -> Any:
+            try:
+                return {pair["key"]: pair["value"] for pair in restore_pairs(value)}
+            except (KeyError, TypeError):
+                return value
+
+        return schema, restore
+
+    def _array(self, node: Schema) -> tuple[Schema, Restore]:
+        items = node.get("prefixItems") or node.get("items", {})
+        if isinstance(items, list):
+            return self._tuple(items)
+        schema, restore = self._adapt(items)
+        array = {"type": "array", "items": schema}
+        return array, lambda value: list(map(restore, value)) if isinstance(value, list) else value
+
+    def _tuple(self, items: list[Schema]) -> tuple[Schema, Restore]:
+        """A list with a type for each place travels as an object."""
+        places = {f"item{number}": item for number, item in enumerate(items, 1)}
+        schema, restore_places = self._object({"properties": places, "required": list(places)})
+
+        def restore(value: Any) -> Any:
+            return list(map(restore_places(value).get, places)) if isinstance(value, dict) else value
+
+        return schema, restore
+
+    def _reference(self, reference: str) -> tuple[Schema, Restore]:
+        if reference not in self._names:
+            name = self._names[reference] = f"d{len(self._names)}"
+            self._definitions[name], self._restorers[name] = self._adapt(self._target(reference))
+        name = self._names[reference]
+        if name not in self._definitions and self._provider == "anthropic":
+            raise Unsupported(f"{reference} holds itself, which Anthropic refuses. Flatten it, or use OpenAI")
+        return {"$ref": f"#/$defs/{name}"}, lambda value: self._restorers[name](value)
+
+    def _target(self, reference: str) -> Schema:
+        if reference != "#" and not reference.startswith("#/"):
+            raise Unsupported(f'$ref {reference!r} points outside it. Move that schema under "$defs"')
+        node: Any = self._original
+        for word in reference.split("/")[1:]:
+            name = unquote(word).replace("~1", "/").replace("~0", "~")
+            try:
+                node = node[int(name) if isinstance(node, list) else name]
+            except (LookupError, TypeError, ValueError):
+                raise Unsupported(f"$ref {reference!r} points at nothing. Correct it") from None
+        return node
+
+    def _resolved(self, node: Schema) -> Schema:
+        """The node with its own `$ref` and `allOf` folded in."""
+        bases = [*([self._target(node["$ref"])] if "$ref" in node else []), *node.get("allOf", ())]
+        own = {name: value for name, value in node.items() if name not in ("$ref", "allOf")}
+        return reduce(_merged, [*map(self._resolved, bases), own])
+
+    def _fits(self, value: Any, schema: Schema) -> bool:
+        """Looks just deep enough to tell a union's branches apart."""
+        if "$ref" in schema:
+            return self._fits(value, self._definitions[schema["$ref"].rpartition("/")[2]])
+        if "anyOf" in schema:
+            return any(self._fits(value, option) for option in schema["anyOf"])
+        if "enum" in schema:
+            return _allowed(value, schema["enum"]) in schema["enum"]
+        if isinstance(value, dict) and schema["type"] == "object":
+            fields = schema["properties"]
+            has_fields = set(schema["required"]) <= value.keys() <= fields.keys()
+            return has_fields and all(self._fits(value[name], fields[name]) for name in value)
+        kind = JSON_TYPES.get(type(value), "null")
+        return kind == schema["type"] or (kind, schema["type"]) == ("integer", "number")
+
+
+def _closed(properties: Schema, required: list[str]) -> Schema:
+    return {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+
+
+def _merged(base: Schema, extra: Schema) -> Schema:
+    merged = {**base, **extra}
+    if "properties" in base and "properties" in extra:
+        merged["properties"] = dict(base["properties"])
+        for name, field in extra["properties"].items():
+            merged["properties"][name] = _merged(base["properties"].get(name, {}), field)
+    if "required" in base and "required" in extra:
+        merged["required"] = [*base["required"], *extra["required"]]
+    return merged
+
+
+def _without_null(schema: Schema) -> Schema:
+    options = [option for option in schema.get("anyOf", ()) if option != NULL]
+    if len(options) != 1:
+        return schema
+    return {**{name: value for name, value in schema.items() if name != "anyOf"}, **options[0]}
+
+
+def _choice(values: list[Any]) -> tuple[Schema, Restore]:
+    kinds = {JSON_TYPES.get(type(value), "null") for value in values}
+    typed = {"type": kinds.pop()} if len(kinds) == 1 else {}
+    return {**typed, "enum": values}, lambda value: _allowed(value, values)
+
+
+def _allowed(value: Any, values: list[Any]) -> Any:
+    """A provider may return an allowed string in another letter case."""
+    if not isinstance(value, str) or value in values:
+        return value
+    return next((each for each in values if str(each).casefold() == value.casefold()), value)
+
+
+def _parsed(value: Any) -> Any:
+    try:
+        return msgspec.json.decode(value)
+    except (msgspec.DecodeError, TypeError):
+        return value
+
+
+def _same(value: Any) -> Any:
+    return value

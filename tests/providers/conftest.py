@@ -1,0 +1,56 @@
+import asyncio
+
+import msgspec
+import pytest
+
+from memobeam.settings import StepSettings
+from memobeam.steps import build_step
+
+CHAT_MODELS = ["anthropic:claude-haiku-5-5", "openai:gpt-6-luna"]
+DEFAULTS = {
+    "classify": {"model": CHAT_MODELS[0], "labels": ["billing", "security", "legal"]},
+    "extract": {"model": CHAT_MODELS[0]},
+    "embed": {"model": "openai:text-embedding-3-small"},
+}
+
+
+class Driver:
+    """Builds steps, and runs them on one event loop as the engine does."""
+
+    def __init__(self, folder, runner):
+        self.folder, self.wait, self.built = folder, runner.run, []
+
+    def build(self, kind, **settings):
+        settings = msgspec.convert({"kind": kind, **DEFAULTS[kind], **settings}, StepSettings)
+        self.built.append(build_step("s", settings, self.folder))
+        return self.built[-1]
+
+    def payloads(self, step, *texts):
+        return [part.payload for text in texts for part in step.parts({"content": text})]
+
+    def run(self, step, *texts):
+        return self.wait(step.run(self.payloads(step, *texts)))
+
+    def value(self, step, text):
+        return step.decode(self.run(step, text)[0].value)
+
+
+@pytest.fixture
+def steps(provider, tmp_path):
+    with asyncio.Runner() as runner:
+        driver = Driver(tmp_path, runner)
+        yield driver
+        for step in driver.built:
+            runner.run(step.close())
+
+
+@pytest.fixture(params=CHAT_MODELS)
+def model(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def unlearned_limits():
+    from memobeam.providers.rate import shared_rate_control
+
+    shared_rate_control.cache_clear()

@@ -1,0 +1,68 @@
+import pytest
+
+from memobeam.errors import ConfigError, Refused, Stop
+
+
+@pytest.fixture
+def ollama(steps, provider):
+    def build(kind="classify", **settings):
+        return steps.build(kind, **{"model": "openai:llama", "base_url": provider.compatible_url, **settings})
+
+    return build
+
+
+def test_another_server_gets_no_secret_and_only_common_parameters(steps, provider, ollama, monkeypatch):
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: hidden-1")
+    monkeypatch.setenv("OPENAI_ORG_ID", "hidden-2")
+    assert steps.value(ollama(), "legal") == {"label": "legal"}
+    request = provider.last_request()
+    assert request["body"].keys() == {"model", "messages", "response_format", "max_tokens"}
+    assert "hidden" not in str(request)
+    assert provider.env["OPENAI_API_KEY"] not in str(request)
+
+
+def test_anthropics_key_stays_away_from_another_server(steps, provider):
+    step = steps.build("classify", base_url=provider.url)
+    with pytest.raises(Stop, match="api_key_env"):
+        steps.run(step, "text")
+    assert provider.env["ANTHROPIC_API_KEY"] not in str(provider.last_request())
+
+
+def test_api_key_env_names_the_key(steps, provider, ollama, monkeypatch):
+    monkeypatch.setenv("VLLM_KEY", "mine\n")
+    steps.run(ollama(api_key_env="VLLM_KEY"), "text")
+    assert provider.last_request()["headers"]["authorization"] == "Bearer mine"
+    with pytest.raises(ConfigError, match="never the key") as raised:
+        ollama(api_key_env="sk-pasted-here")
+    assert "pasted" not in str(raised.value)
+
+
+def test_a_password_in_the_url_is_sent_and_not_kept(steps, provider, ollama):
+    step = ollama(base_url=provider.compatible_url.replace("//", "//me:secret@"))
+    assert [steps.value(step, label)["label"] for label in ("legal", "billing")] == ["legal", "billing"]
+    assert provider.last_request()["headers"]["authorization"] == "Basic bWU6c2VjcmV0"
+    assert "secret" not in str(step.definition)
+
+
+def test_the_price_is_unknown_unless_it_is_set(steps, ollama):
+    step = ollama(model="openai:gpt-6-luna")
+    assert (step.priced, step.estimate(["{}"]), step.ceiling(["{}"])) == (False, None, 0)
+    assert (steps.run(step, "text")[0].cost, step.batch_api()) == (None, None)
+    (answer,) = steps.run(ollama(price={"input": 1, "output": 2}), "text")
+    assert answer.cost == pytest.approx((answer.input_tokens + 2 * answer.output_tokens) / 1e6)
+
+
+def test_vectors_may_come_as_numbers(steps, ollama):
+    assert len(steps.value(ollama("embed"), "text")) == 768
+
+
+def test_a_record_that_the_server_cut_is_refused(steps, provider, ollama):
+    provider.set(context=2048)
+    with pytest.raises(Refused, match="read only 2,048 tokens"):
+        steps.run(ollama(), "word " * 5000)
+
+
+def test_check_looks_in_the_servers_list(ollama):
+    ollama().check()
+    with pytest.raises(Stop, match="llama:latest, nomic"):
+        ollama(model="openai:other").check()
