@@ -31,6 +31,7 @@ setup(
         "onnxruntime>=1.32,<2",
         "openai[aiohttp]>=3.77,<4",
         "pyarrow>=26,<27",
+        "platformdirs>=4.16,<5",
         "pydantic>=2.14,<3",
         "pypdfium2>=5.16,<6",
         "python-dateutil>=2.9,<3",
