@@ -54,6 +54,7 @@ def read_whole(stream: BinaryIO, limit: int) -> bytes:
 
 def lines(stream: BinaryIO, encoding: str | None) -> Iterator[str]:
     """Each line, ending in \\n. One over MAX_RECORD is cut just past it. See `has_bad_bytes`."""
+    stream.seek(0)
     codec = _codec(stream.read(64), encoding)
     stream.seek(0)
     text = io.TextIOWrapper(stream, codec, "surrogateescape")

@@ -5,6 +5,8 @@ MAX_RECORD = 16 * MB
 MAX_WHOLE_FILE = 256 * MB
 MAX_MARKUP = 64 * MB
 MAX_FRONT_MATTER = MB // 4
+MAX_PDF_MEMORY = 1024 * MB
+MAX_PDF_SECONDS = 120
 MAX_DEPTH = 64
 MAX_HTML_DEPTH = 2000
 MAX_ID = 4096
@@ -21,7 +23,8 @@ def too_big(limit: int) -> str:
 class Unreadable(Exception):
     """Ends the reading of a file or a record, and becomes a `Problem`."""
 
-    def __init__(self, error: str, line: int | None = None) -> None:
+    def __init__(self, error: str, line: int | None = None, transient: bool = False) -> None:
         super().__init__(error)
         self.error = error
         self.line = line
+        self.transient = transient

@@ -19,6 +19,7 @@ from memobeam.sources.values import clean, field_name, loose_name
 _MAX_FILES_LISTED = 100_000
 _MAX_FILES_READ = 40
 _MAX_ROWS_A_FILE = 200
+_MAX_ROWS = 1000
 _CONTENT_NAMES = {"text", "body", "description", "message", "pagecontent", "document", "comment", "review"}
 _ID_NAMES = {"id", "uuid", "guid", "uid", "docid", "documentid", "recordid"}
 _KEY_WORDS = {"key", "slug", "sku", "url", "number", "no", "code", "ref"}
@@ -56,7 +57,7 @@ def survey(path: str, folder: Path) -> Survey:
 def _sample(source: FileSource, units: list[str]) -> list[Row]:
     spread = units[:: len(units) // _MAX_FILES_READ + 1]
     rows = (row for unit in spread for row in islice(source.rows(unit), _MAX_ROWS_A_FILE))
-    return [row for row in rows if isinstance(row, Row)]
+    return [row for row in islice(rows, _MAX_ROWS) if isinstance(row, Row)]
 
 
 def _content(columns: dict[str, list[Any]], rows: int) -> tuple[str | None, list[str]]:

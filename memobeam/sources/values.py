@@ -50,7 +50,7 @@ def json_value(value: Any, depth: int = 1) -> Any:
         return value.isoformat()
     if isinstance(value, Decimal):
         return _exact_number(value)
-    if isinstance(value, bytes):
+    if isinstance(value, bytes) and 0 not in value:
         # Older Parquet writers store strings as plain bytes.
         with suppress(UnicodeDecodeError):
             return clean(value.decode())

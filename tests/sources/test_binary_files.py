@@ -1,3 +1,6 @@
+import re
+import sys
+import zlib
 from decimal import Decimal
 
 import pyarrow as pa
@@ -16,6 +19,18 @@ def test_a_pdf_gives_its_pages(tmp_path):
     assert plain(read_file(tmp_path, "a.pdf", pdf("One", "", "Two"))[0]) == [("a.pdf", "One\n\nTwo", {})]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux caps a process's memory")
+def test_a_pdf_that_unpacks_to_gigabytes_costs_that_file(tmp_path):
+    packer = zlib.compressobj()
+    first, again = (packer.compress(b" " * 2**24) + packer.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
+    bomb = first + again * 200
+    drawing = b"<</Filter/FlateDecode/Length %d>>stream\n%s\n" % (len(bomb), bomb)
+    data = re.sub(rb"(?s)<</Length.*(?=endstream)", lambda _: drawing, pdf("a"))
+    records, [problem] = read_file(tmp_path, "a.pdf", data)
+    assert not records and "over the limit" in problem.error and not problem.transient
+    assert read_file(tmp_path, "b.pdf", pdf("Next"))[0][0].content == "Next"
+
+
 def test_a_word_document_reads_with_its_changes_accepted(tmp_path):
     changed = (
         "<w:p><w:pPr><w:tabs><w:tab/></w:tabs></w:pPr><w:r><w:t>Pay</w:t><w:tab/></w:r>"
@@ -23,8 +38,8 @@ def test_a_word_document_reads_with_its_changes_accepted(tmp_path):
     )
     row = f"<w:tr><w:tc>{paragraph('a')}</w:tc><w:tc>{paragraph('b')}</w:tc></w:tr>"
     body = f"{changed}<w:p/><w:tbl>{row}{row}</w:tbl><w:sdt>{paragraph('End')}</w:sdt>"
-    [record], _ = read_file(tmp_path, "a.docx", docx(body, paragraph("Note")))
-    assert record.content == "Pay\t£5\n\na\tb\na\tb\n\nEnd\n\nNote"
+    [record], _ = read_file(tmp_path, "a.docx", docx(body, paragraph("Q&amp;A")))
+    assert record.content == "Pay\t£5\n\na\tb\na\tb\n\nEnd\n\nQ&A"
 
 
 @pytest.mark.parametrize(

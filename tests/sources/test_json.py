@@ -4,6 +4,7 @@ import pytest
 
 from memobeam.settings import SourceSettings
 from memobeam.sources import Problem, Record, parse_message, parse_ordinal
+from memobeam.sources.limits import MAX_RECORD
 from tests.sources.reading import plain, read_file
 
 
@@ -79,6 +80,13 @@ def test_one_bad_line_is_one_problem(tmp_path, bad):
     data = b'{"id":1,"content":"a\xe2\x80\xa8b"}\n%s\n{"id":3,"content":"c"}' % bad
     records, [problem] = read_file(tmp_path, "a.jsonl", data)
     assert ([(record.id, record.line) for record in records], problem.line) == ([("1", 1), ("3", 3)], 2)
+
+
+def test_a_long_json_file_is_lines_or_one_oversized_record(tmp_path):
+    line = json.dumps({"content": "x" * (MAX_RECORD // 2)}) + "\n"
+    assert len(read_file(tmp_path, "a.json", line * 3)[0]) == 3
+    records, [problem] = read_file(tmp_path, "a.json", json.dumps({"content": line * 3}, indent=1))
+    assert not records and "16 MB" in problem.error
 
 
 def test_messages():

@@ -67,4 +67,4 @@ def read_rows(name: str, stream: BinaryIO, options: Options) -> Iterator[Row | P
     try:
         yield from _reader(extension_of(name))(stream, options)
     except Unreadable as fault:
-        yield Problem(fault.error, fault.line)
+        yield Problem(fault.error, fault.line, transient=fault.transient)

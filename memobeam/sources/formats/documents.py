@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from hashlib import sha256
-from io import BytesIO
-from threading import Lock
 from typing import BinaryIO
 
 from memobeam.sources.decoding import decode, read_whole
@@ -11,8 +9,6 @@ from memobeam.sources.formats import Options
 from memobeam.sources.limits import MAX_MARKUP, MAX_RECORD, MAX_WHOLE_FILE, TOO_LONG, Unreadable
 from memobeam.sources.records import Row
 from memobeam.sources.values import clean
-
-_pdfium_lock = Lock()  # PDFium is not thread-safe, even across documents.
 
 
 def read_html(stream: BinaryIO, options: Options) -> Iterator[Row]:
@@ -25,11 +21,15 @@ def read_html(stream: BinaryIO, options: Options) -> Iterator[Row]:
 
 
 def read_pdf(stream: BinaryIO, options: Options) -> Iterator[Row]:
-    yield Row({}, body=_extract("pdf1", read_whole(stream, MAX_WHOLE_FILE), _pdf_text, options))
+    from memobeam.sources.formats.pdf_text import pdf_text
+
+    yield Row({}, body=_extract("pdf1", read_whole(stream, MAX_WHOLE_FILE), pdf_text, options))
 
 
 def read_docx(stream: BinaryIO, options: Options) -> Iterator[Row]:
-    yield Row({}, body=_extract("docx1", read_whole(stream, MAX_WHOLE_FILE), _docx_text, options))
+    from memobeam.sources.formats.word_text import word_text
+
+    yield Row({}, body=_extract("docx1", read_whole(stream, MAX_WHOLE_FILE), word_text, options))
 
 
 def _extract(parser: str, data: bytes, text_of: Callable[[bytes], str], options: Options) -> str:
@@ -44,30 +44,3 @@ def _extract(parser: str, data: bytes, text_of: Callable[[bytes], str], options:
     if options.remember is None:
         return extract()
     return options.remember(f"{parser}:{sha256(data).hexdigest()}", extract)
-
-
-def _docx_text(data: bytes) -> str:
-    from memobeam.sources.formats.word_text import word_text
-
-    return word_text(BytesIO(data))
-
-
-def _pdf_text(data: bytes) -> str:
-    import pypdfium2 as pdfium
-
-    pages, size = [], 0
-    try:
-        with _pdfium_lock, pdfium.PdfDocument(data) as document:
-            for page in document:
-                pages.append(page.get_textpage().get_text_range().strip())
-                page.close()
-                if (size := size + len(pages[-1])) > MAX_RECORD:
-                    raise Unreadable(TOO_LONG)
-    except pdfium.PdfiumError as error:
-        if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
-            raise Unreadable("The PDF is encrypted. Save a copy without the password.") from None
-        raise Unreadable("The file is damaged, or is not a PDF. Export it again.") from None
-    if not size:
-        raise Unreadable("The PDF has no text; it may be scanned images. Run it through OCR first.")
-    # PDFium joins a word that is hyphenated at a line's end, and marks the place.
-    return "\n\n".join(filter(None, pages)).replace("\ufffe", "-")

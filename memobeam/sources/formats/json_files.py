@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from io import SEEK_END
 from itertools import chain
 from typing import Any, BinaryIO
 
@@ -18,6 +19,7 @@ _decode_strictly = msgspec.json.Decoder().decode
 # Python's own writer emits NaN and lone surrogates, and people type tabs into strings.
 _decode_leniently = json.JSONDecoder(strict=False).decode
 _TWO_LINES_OF_OBJECTS = re.compile(r"\s*+\{[^\r\n]*\}[ \t]*+[\r\n]\s*+\{")
+_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 _ARRAY_OF_OBJECTS = re.compile(rb"(\xef\xbb\xbf)?\s*\[\s*\{")
 _BLANK = " \t\r\n\ufeff\x1a"
 
@@ -51,6 +53,12 @@ def _syntax_error(error: json.JSONDecodeError) -> str:
 
 
 def read_json(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
+    if stream.seek(0, SEEK_END) > MAX_RECORD and _starts_like(_OBJECT, stream):
+        # Too long for one record, so it is either lines of them or not worth loading.
+        rows = _object_lines(stream, options)
+        first = next(rows, None)
+        yield from chain([first], rows) if isinstance(first, Row) else [Problem(TOO_LONG)]
+        return
     text = decode(read_whole(stream, MAX_WHOLE_FILE), options.settings.encoding)
     if not text or text.isspace():
         raise Unreadable("The file is empty. Write [] in it for no records, or delete it.")
@@ -60,7 +68,6 @@ def read_json(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
         # Spark, BigQuery and MongoDB export JSON Lines under the name .json.
         if not _TWO_LINES_OF_OBJECTS.match(text):
             raise
-        stream.seek(0)
         yield from _object_lines(stream, options)
         return
     del text
@@ -77,15 +84,18 @@ def read_json(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
 
 
 def read_json_lines(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:
-    head = stream.read(256)
-    stream.seek(0)
-    if _ARRAY_OF_OBJECTS.match(head):
+    if _starts_like(_ARRAY_OF_OBJECTS, stream):
         rows = read_json(stream, options)
         try:
             return chain([next(rows)], rows)
         except Unreadable:
-            stream.seek(0)
+            pass  # Not one array after all.
     return _object_lines(stream, options)
+
+
+def _starts_like(pattern: re.Pattern[bytes], stream: BinaryIO) -> bool:
+    stream.seek(0)
+    return pattern.match(stream.read(256)) is not None
 
 
 def _object_lines(stream: BinaryIO, options: Options) -> Iterator[Row | Problem]:

@@ -47,6 +47,9 @@ def split_front_matter(text: str) -> tuple[dict[str, Any], str]:
 def _toml_fields(block: str) -> dict[str, Any] | None:
     import tomllib
 
+    # tomllib's time and memory grow with the square of a dotted key's length.
+    if any(line.count(".") > 1000 for line in block.split("\n")):
+        raise Unreadable(TOO_DEEP, 1)
     try:
         return tomllib.loads(block)
     except RecursionError:

@@ -13,6 +13,7 @@ from memobeam.sources.limits import Unreadable
 from memobeam.sources.values import field_name, loose_name
 
 _SEPARATORS = ",\t;|"
+_MAX_HEADER = 256 * 1024
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
 
@@ -59,7 +60,9 @@ def find_header(head: list[str], usual: str, settings: SourceSettings) -> Header
 
 
 def _rows(head: list[str], delimiter: str, skip: bool) -> Iterator[Header]:
-    reader = csv.reader(head[skip:], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(
+        (line[:_MAX_HEADER] for line in head[skip:]), delimiter=delimiter, skipinitialspace=True
+    )
     with suppress(csv.Error):
         for cells in reader:
             line = reader.line_num + skip
