@@ -8,7 +8,7 @@ import msgspec
 from memobeam.errors import ConfigError
 from memobeam.providers.schemas import StrictSchema, Unsupported
 from memobeam.settings import ExtractSettings
-from memobeam.steps.chat import ChatStep, Invalid
+from memobeam.steps.chat import ChatStep, Invalid, encode
 from memobeam.steps.extract_schema import load_schema
 
 DEFAULT_PROMPT = "Extract from the record what the answer's schema describes. Invent nothing."
@@ -18,7 +18,7 @@ LIKELY_STRING_TOKENS, LIKELY_ITEMS, DEEPEST_GUESS = 13, 3, 8
 class ExtractStep(ChatStep):
     kind = "extract"
     repairs = True
-    answer_room = 8192
+    answer_room = 4096
 
     def __init__(self, name: str, settings: ExtractSettings, folder: Path) -> None:
         self._schema = load_schema(name, settings.schema, folder)
@@ -33,6 +33,9 @@ class ExtractStep(ChatStep):
             self._schema.check()
             raise ConfigError(f"{place} ({type(error).__name__}: {error}). Check each $ref in it.") from None
         schema = self._strict.schema
+        if settings.base_url:
+            # Ollama and vLLM enforce a schema without showing it to the model.
+            self.instructions += f"\n\nAnswer in JSON with this schema: {encode(schema).decode()}"
         self.likely_answer_tokens = round(_likely_tokens(schema, schema.get("$defs", {})))
 
     @property

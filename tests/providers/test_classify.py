@@ -129,9 +129,11 @@ def test_an_unknown_form_of_model_shows_the_valid_ones(steps, name):
 
 def test_heavy_libraries_are_imported_only_when_needed(provider, tmp_path):
     (tmp_path / "schema.json").write_text('{"type": "string"}')
+    provider.set(refuse="unwelcome")
     script = """
 import asyncio, sys
 from pathlib import Path
+from memobeam.errors import Refused
 from memobeam.settings import *
 from memobeam.steps import build_step
 
@@ -144,10 +146,20 @@ print(sorted({"anthropic", "openai", "numpy", "pydantic", "jsonschema", "httpx2"
 
 async def call():
     print((await step.run(["{}"]))[0].value.decode(), "anthropic" in sys.modules)
+    try:
+        await step.run(["unwelcome"])
+    except Refused as error:
+        print(error)
     import anthropic
     print(anthropic.Anthropic().models.retrieve("claude-haiku-5-5").id)
     await step.close()
 asyncio.run(call())
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.stdout.splitlines(), done.stderr) == (["[]", '{"label":"a"} False', "claude-haiku-5-5"], "")
+    assert done.stderr == ""
+    assert done.stdout.splitlines() == [
+        "[]",
+        '{"label":"a"} False',
+        "Anthropic answered 400: The content of this request was rejected.",
+        "claude-haiku-5-5",
+    ]

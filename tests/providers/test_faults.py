@@ -108,3 +108,14 @@ def test_check_is_free_and_finds_a_wrong_name_or_a_dead_key(steps, provider, mod
 )
 def test_whose_fault_an_error_is(status, error, cause):
     assert read_fault(status, {"error": error}).cause == cause
+
+
+def test_a_proxy_in_the_environment_is_used(steps, provider, model, monkeypatch):
+    with socket.socket() as unlistening:
+        unlistening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unlistening.getsockname()[1]}"
+        variables = {"http_proxy": provider.url, "ANTHROPIC_BASE_URL": url, "OPENAI_BASE_URL": f"{url}/v1"}
+        for variable, value in {**variables, "no_proxy": "", "NO_PROXY": ""}.items():
+            monkeypatch.setenv(variable, value)
+        step = steps.build("classify", model=model)
+        assert [steps.value(step, label)["label"] for label in ("legal", "billing")] == ["legal", "billing"]
