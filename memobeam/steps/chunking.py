@@ -23,7 +23,7 @@ BOUNDARIES = [
     re.compile(r"\s(?=\S)"),
     re.compile(r"[,;/>、，；]"),
 ]
-HASHED_CHARACTERS = 32
+HASHED_CHARACTERS = 16
 SHORTEST_SHARE_OF_LIMIT = 0.1
 
 

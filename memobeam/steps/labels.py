@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from memobeam.errors import ConfigError, MemobeamError
+from memobeam.errors import ConfigError
 from memobeam.settings import ClassifySettings
 
 
@@ -18,8 +18,8 @@ def load_labels(
             "or examples = a file with the columns text and label."
         )
     _check_distinct(name, names)
-    labels = dict(settings.labels) if settings.labels and isinstance(settings.labels, dict) else None
-    labels = labels or dict.fromkeys(names, "")
+    descriptions = settings.labels if isinstance(settings.labels, dict) else {}
+    labels = {label: descriptions.get(label, "") for label in names}
     for number, (_, label) in enumerate(examples, 1):
         if label not in labels:
             raise ConfigError(
@@ -48,7 +48,7 @@ def _read_examples(name: str, path: Path) -> list[tuple[str, str]]:
 
     try:
         rows = list(read_table(path))
-    except (OSError, MemobeamError) as error:
+    except ConfigError as error:
         raise ConfigError(f"Step {name!r} cannot read its examples: {error}") from error
     examples = []
     for number, row in enumerate(rows, 1):

@@ -2,8 +2,10 @@
 
 import os
 import re
+import sys
 import sysconfig
 import traceback
+from functools import cache
 from pathlib import Path
 
 SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSW|CREDENTIAL|AUTH|DSN", re.IGNORECASE)
@@ -13,6 +15,7 @@ LONGEST_MESSAGE = 1000
 INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
+@cache
 def is_library_file(filename: str) -> bool:
     """True for the standard library, installed packages and memobeam itself."""
     path = Path(filename)
@@ -38,6 +41,20 @@ def scrub(text: str) -> str:
     for value in sorted(secrets, key=len, reverse=True):
         text = text.replace(value, f"${secrets[value]}")
     return URL_PASSWORD.sub(r"\1***@", text)
+
+
+def is_network_fault(error: BaseException) -> bool:
+    """A lost connection or a timeout, also when an HTTP library has wrapped it in an error of its own."""
+    seen = set()
+    link: BaseException | None = error
+    while link and id(link) not in seen:
+        if isinstance(link, ConnectionError | TimeoutError):
+            return True
+        if not is_library_file(getattr(sys.modules.get(type(link).__module__), "__file__", None) or ""):
+            return False
+        seen.add(id(link))
+        link = link.__cause__ or link.__context__
+    return False
 
 
 def describe(error: BaseException) -> str:

@@ -1,0 +1,201 @@
+"""A step that calls a user's own function."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar, copy_context
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from memobeam.errors import CallError, ConfigError, MemobeamError, Refused, Stop, Transient
+from memobeam.keys import digest
+from memobeam.settings import PythonSettings
+from memobeam.steps.base import Answer, Part, Step
+from memobeam.steps.code_fingerprint import code_fingerprint
+from memobeam.steps.model_files import file_hash
+from memobeam.steps.user_code import import_object
+from memobeam.steps.user_errors import describe, is_network_fault, scrub
+from memobeam.steps.user_json import to_json
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
+
+SYNC_CONCURRENCY = 8
+ASYNC_CONCURRENCY = 64
+
+_reported: ContextVar[list[float]] = ContextVar("reported_costs")
+
+
+def report_cost(dollars: float) -> None:
+    """Adds to the cost of the Python step's call that is running. Outside a step it does nothing."""
+    if not 0 <= float(dollars) < math.inf:
+        raise ValueError(f"report_cost takes dollars as a number, zero or more, not {dollars!r}")
+    _reported.get([]).append(float(dollars))
+
+
+def python_step(name: str, settings: PythonSettings, folder: Path) -> Step:
+    folder = folder.resolve()
+    deps = _dep_hashes(name, settings.deps, folder)
+    function = import_object(settings.function, folder, deps)
+    return FunctionStep(
+        name, function, settings.inputs, settings.version, settings.deps, settings.concurrency, folder
+    )
+
+
+class FunctionStep(Step):
+    """With `inputs=None`, the input named "element" is the function's one positional argument."""
+
+    kind = "python"
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        inputs: Sequence[str] | None,
+        version: int | str = 1,
+        deps: Sequence[str | Path] = (),
+        concurrency: int | None = None,
+        folder: Path | None = None,
+    ) -> None:
+        self.name = name
+        self.inputs = ["element"] if inputs is None else list(inputs)
+        self._function = function
+        self._positional = inputs is None
+        self._check_signature()
+        self._is_async = _is_async(function)
+        self.concurrency = concurrency or (ASYNC_CONCURRENCY if self._is_async else SYNC_CONCURRENCY)
+        self._highest_cost = 0.0
+        self._threads: ThreadPoolExecutor | None = None
+        try:
+            code, source = code_fingerprint(function, folder)
+        except RecursionError:
+            raise ConfigError(
+                f"Step {name!r} uses a value that is nested too deeply to be part of its key. "
+                "Load it inside the function, from a file listed in deps."
+            ) from None
+        hashes = list(_dep_hashes(name, deps, folder or Path()).values())
+        keyed = {"kind": self.kind, "version": version, "code": code, "deps": hashes}
+        # The source is for people. How it is printed varies with Python's version, so it is not in the key.
+        self.fingerprint = digest(keyed)
+        self.definition = {**keyed, "source": source}
+
+    def parts(self, inputs: Mapping[str, Any]) -> list[Part]:
+        as_given = to_json(dict(inputs), f"The input of step {self.name!r}")
+        return super().parts(msgspec.json.decode(as_given))
+
+    async def run(self, payloads: Sequence[str]) -> list[Answer]:
+        return [await self._answer(msgspec.json.decode(payload)) for payload in payloads]
+
+    def estimate(self, payloads: Sequence[str], *, batch_api: bool = False) -> float:
+        return self._highest_cost * len(payloads)
+
+    def ceiling(self, payloads: Sequence[str], *, batch_api: bool = False) -> float:
+        return self.estimate(payloads)
+
+    async def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown(wait=False)
+            self._threads = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_threads": None}
+
+    async def _answer(self, inputs: dict[str, Any]) -> Answer:
+        import asyncio
+
+        costs: list[float] = []
+        token = _reported.set(costs)
+        try:
+            result = self._call(inputs) if self._is_async else await self._in_thread(inputs)
+            if inspect.isawaitable(result):
+                result = await result
+            if inspect.isasyncgen(result):
+                result = [item async for item in result]
+            return Answer(to_json(result, f"The result of step {self.name!r}"), sum(costs))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            task = asyncio.current_task()
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            raise _outcome(error, sum(costs)) from None
+        finally:
+            _reported.reset(token)
+            self._highest_cost = max(self._highest_cost, sum(costs))
+
+    async def _in_thread(self, inputs: dict[str, Any]) -> Any:
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._threads = self._threads or ThreadPoolExecutor(self.concurrency, f"memobeam-{self.name}")
+        return await asyncio.wrap_future(self._threads.submit(copy_context().run, self._call, inputs))
+
+    def _call(self, inputs: dict[str, Any]) -> Any:
+        try:
+            result = self._function(inputs["element"]) if self._positional else self._function(**inputs)
+        except StopIteration as error:  # A future cannot carry one, and would never finish.
+            raise Refused(describe(error)) from None
+        return list(result) if inspect.isgenerator(result) else result
+
+    def _check_signature(self) -> None:
+        if not callable(self._function):
+            raise ConfigError(
+                f"Step {self.name!r} needs a function, and was given a {type(self._function).__name__}."
+            )
+        try:
+            # A decorator may supply arguments of its own, so only the outermost signature is sure.
+            signature = inspect.signature(self._function, follow_wrapped=False)
+        except (TypeError, ValueError):  # Some builtins have none.
+            return
+        try:
+            signature.bind(None) if self._positional else signature.bind(**dict.fromkeys(self.inputs))
+        except TypeError as error:
+            passed = (
+                "one positional argument" if self._positional else f"the keywords {', '.join(self.inputs)}"
+            )
+            raise ConfigError(
+                f"Step {self.name!r} calls its function with {passed}, but it takes "
+                f"({', '.join(signature.parameters)}): {error}. Change the parameters or the step's inputs."
+            ) from None
+
+
+def _is_async(function: Any) -> bool:
+    while isinstance(function, partial):
+        function = function.func
+    candidates = (function, type(function).__call__)
+    return any(inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f) for f in candidates)
+
+
+def _outcome(error: BaseException, cost: float) -> MemobeamError:
+    if isinstance(error, CallError | Stop):
+        error.args = (scrub(str(error)),)
+        if isinstance(error, CallError):
+            error.cost += cost
+        return error
+    kind = Transient if is_network_fault(error) else Refused
+    return kind(describe(error), cost)
+
+
+def _dep_hashes(step: str, deps: Sequence[str | Path], folder: Path) -> dict[Path, str]:
+    """Each file's hash; for a folder or a pattern, a hash of its files' names and bytes."""
+    hashes = {}
+    for dep in deps:
+        path = folder / dep
+        try:
+            hashes[path] = file_hash(path) if path.is_file() else _files_hash(path)
+        except OSError as error:
+            raise ConfigError(
+                f"Step {step!r} cannot read {path}, which is in its deps: {error.strerror or error}. "
+                "Create it, or take it out of deps."
+            ) from None
+    return hashes
+
+
+def _files_hash(path: Path) -> str:
+    base = next(parent for parent in (path, *path.parents) if parent.is_dir())
+    found = base.glob("**/*" if base == path else str(path.relative_to(base)))
+    files = [file for file in found if file.is_file() and "__pycache__" not in file.parts]
+    if not files:
+        raise FileNotFoundError("no such file")
+    return digest({file.relative_to(base).as_posix(): file_hash(file) for file in files})
