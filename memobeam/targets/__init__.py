@@ -28,7 +28,7 @@ def open_target(settings: TargetSettings, folder: Path, layout: Layout) -> Targe
         from memobeam.targets.firestore import FirestoreTarget
 
         _reject(settings, "table", "columns", "on_delete")
-        return FirestoreTarget(*firestore_parts(expand(url)), layout)
+        return FirestoreTarget(*firestore_parts(expand(url)))
     raise ConfigError(
         f"[target] url {redact(url)!r} is not a target. "
         "Use sqlite:PATH, files:FOLDER, postgresql://USER@HOST/DATABASE or firestore://PROJECT/COLLECTION."

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import json
-
 from memobeam.targets.base import Chunk, TargetRow
+from memobeam.targets.export import json_text
 
 
 def matches(row: TargetRow, where: Mapping[str, str]) -> bool:
@@ -29,4 +28,4 @@ def _equals(value: Any, wanted: str) -> bool:
     """A list matches if any item does. Other values are compared as they are spelled in JSON."""
     if isinstance(value, list):
         return any(_equals(item, wanted) for item in value)
-    return wanted == (value if isinstance(value, str) else json.encode(value).decode())
+    return wanted == (value if isinstance(value, str) else json_text(value))

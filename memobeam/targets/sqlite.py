@@ -8,9 +8,11 @@ from typing import Any
 
 from msgspec import json
 
+from memobeam.batching import batched
 from memobeam.errors import Stop
 from memobeam.sqlite import connect, faults, transaction
 from memobeam.targets.base import Chunk, Embedding, Hit, Layout, Target, TargetRow
+from memobeam.targets.export import chunks_of, json_text, spaces_of
 from memobeam.targets.sqlite_schema import KEY_BITS, Schema
 
 PAGE_SIZE = 8192
@@ -68,15 +70,15 @@ class SqliteTarget(Target):
         return {}
 
     def clear(self) -> None:
-        with faults(self.name):
+        with faults(f"the target {self.name}"):
             if db := self._connection():
                 with transaction(db):
                     self._schema.drop(db)
 
     def rows(self, ids: Collection[str] | None = None, *, vectors: bool = False) -> Iterator[TargetRow]:
         if ids is not None:
-            for some, marks in _in_lists(sorted(set(ids))):
-                yield from self._read(f"id IN ({marks})", some, vectors)
+            for some in batched(sorted(set(ids)), IDS_PER_QUERY):
+                yield from self._read(f"id IN ({_marks(some)})", some, vectors)
             return
         page = self._read("1", [], vectors)
         while page:
@@ -90,14 +92,14 @@ class SqliteTarget(Target):
             return search(db, self._schema, step, space, vector, k, where) if db else []
 
     def compact(self) -> None:
-        with faults(self.name):
+        with faults(f"the target {self.name}"):
             if db := self._connection():
                 db.execute("VACUUM")
                 db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         if self._db:
-            with faults(self.name):
+            with faults(f"the target {self.name}"):
                 self._db.close()
             self._db = None
 
@@ -114,7 +116,7 @@ class SqliteTarget(Target):
     @contextmanager
     def _reading(self) -> Iterator[sqlite3.Connection | None]:
         """One snapshot, or None if there are no records to read."""
-        with faults(self.name):
+        with faults(f"the target {self.name}"):
             db = self._connection()
             if db is None:
                 yield None
@@ -127,7 +129,7 @@ class SqliteTarget(Target):
 
     @contextmanager
     def _writing(self, create: bool = False) -> Iterator[sqlite3.Connection]:
-        with faults(self.name):
+        with faults(f"the target {self.name}"):
             db = self._connection(create)
             if db is None or not (create or self._schema.is_whole(db)):
                 raise Stop(
@@ -138,9 +140,11 @@ class SqliteTarget(Target):
 
     def _keys(self, db: sqlite3.Connection, ids: list[str]) -> dict[str, int]:
         keys: dict[str, int] = {}
-        for some, marks in _in_lists(ids):
+        for some in batched(ids, IDS_PER_QUERY):
             keys.update(
-                db.execute(f"SELECT id, memobeam$key FROM {self._schema.records} WHERE id IN ({marks})", some)
+                db.execute(
+                    f"SELECT id, memobeam$key FROM {self._schema.records} WHERE id IN ({_marks(some)})", some
+                )
             )
         return keys
 
@@ -182,15 +186,10 @@ class SqliteTarget(Target):
 
         chunks, vectors = [], []
         for row in rows:
-            key = keys[row.id] << KEY_BITS
-            for step, embedding in row.embeddings.items():
-                if embedding is None:
-                    continue
-                for position, chunk in enumerate(embedding.chunks):
-                    code = (embedding.space, len(chunk.vector) // 4, sign_code(chunk.vector))
-                    chunks.append((key, row.id, step, *code, position, chunk.start, chunk.end, chunk.text))
-                    vectors.append((key, chunk.vector))
-                    key += 1
+            for key, (step, space, position, chunk) in enumerate(chunks_of(row), keys[row.id] << KEY_BITS):
+                code = (len(chunk.vector) // 4, sign_code(chunk.vector))
+                chunks.append((key, row.id, step, space, *code, position, chunk.start, chunk.end, chunk.text))
+                vectors.append((key, chunk.vector))
         db.executemany(f"INSERT INTO {self._schema.chunks} VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", chunks)
         db.executemany(f"INSERT INTO {self._schema.vectors} VALUES (?, ?)", vectors)
 
@@ -227,23 +226,15 @@ class SqliteTarget(Target):
 
 
 def _record(key: int, row: TargetRow) -> tuple[Any, ...]:
-    spaces = None
-    if not row.same_embeddings:
-        spaces = _text({step: embedding and embedding.space for step, embedding in row.embeddings.items()})
-    return key, row.source, int(row.stale), _text(row.fields), _text(row.values), spaces, row.content
+    spaces = None if row.same_embeddings else json_text(spaces_of(row))
+    return key, row.source, int(row.stale), json_text(row.fields), json_text(row.values), spaces, row.content
 
 
 def _children(record: int, row: TargetRow) -> Iterator[tuple[Any, ...]]:
     items = ((step, *item) for step, items in row.children.items() for item in enumerate(items))
     for key, (step, position, value) in enumerate(items, record << KEY_BITS):
-        yield key, row.id, step, position, _text(value)
+        yield key, row.id, step, position, json_text(value)
 
 
-def _text(value: Any) -> str:
-    return json.encode(value).decode()
-
-
-def _in_lists(ids: list[str]) -> Iterator[tuple[list[str], str]]:
-    for start in range(0, len(ids), IDS_PER_QUERY):
-        some = ids[start : start + IDS_PER_QUERY]
-        yield some, ",".join("?" * len(some))
+def _marks(ids: list[str]) -> str:
+    return ",".join("?" * len(ids))

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import json
 
 from memobeam.targets.base import Chunk, Hit, TargetRow
+from memobeam.targets.export import json_text
 from memobeam.targets.matching import chunk_text, matches
 from memobeam.targets.sqlite_schema import KEY_BITS, Schema
 from memobeam.targets.vectors import code_scores, cosines
@@ -62,7 +63,7 @@ def _estimate(
 def _rank(db: sqlite3.Connection, schema: Schema, keys: np.ndarray, query: bytes) -> list[tuple[int, float]]:
     cursor = db.execute(
         f"SELECT key, vector FROM {schema.vectors} WHERE key IN (SELECT value FROM json_each(?))",
-        [json.encode(keys.tolist()).decode()],
+        [json_text(keys.tolist())],
     )
     scored: list[tuple[int, float]] = []
     while page := cursor.fetchmany(128):
@@ -94,9 +95,7 @@ def _hits(
 
 def _matching_records(db: sqlite3.Connection, schema: Schema, where: Mapping[str, str]) -> Iterator[int]:
     # A record can match only if its text holds each value, and SQLite finds that out far faster than Python.
-    needles = [
-        value for value in where.values() if value != "null" and json.encode(value) == f'"{value}"'.encode()
-    ]
+    needles = [value for value in where.values() if value != "null" and json_text(value) == f'"{value}"']
     holds = " AND instr(CAST(id || source || fields || memobeam$steps AS BLOB), ?)" * len(needles)
     for key, *columns in db.execute(
         f"SELECT memobeam$key, id, source, fields, memobeam$steps FROM {schema.records} WHERE 1 {holds}",

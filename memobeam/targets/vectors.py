@@ -5,7 +5,8 @@ from heapq import nsmallest
 
 import numpy as np
 
-from memobeam.targets.base import Hit, TargetRow
+from memobeam.batching import batched
+from memobeam.targets.base import Hit, Target, TargetRow
 from memobeam.targets.matching import chunk_text, matches
 
 
@@ -51,3 +52,17 @@ def exact_search(
                     yield Hit(row.id, float(scores.max()), chunk_text(row.content, chunks[scores.argmax()]))
 
     return nsmallest(k, hits(), key=lambda hit: (-hit.score, hit.id))
+
+
+def first_matches(target: Target, ranked_ids: Iterable[str], k: int, where: Mapping[str, str]) -> list[str]:
+    """The first k records that match, given the ids of chunks from the nearest on."""
+    seen: set[str] = set()
+    found: list[str] = []
+    for some in batched(ranked_ids, max(k, 200)):
+        ids = [id for id in dict.fromkeys(some) if id not in seen]
+        seen.update(ids)
+        matching = {row.id for row in target.rows(ids) if matches(row, where)} if where else seen
+        found += [id for id in ids if id in matching]
+        if len(found) >= k:
+            break
+    return found[:k]

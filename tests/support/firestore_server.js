@@ -7,7 +7,7 @@ const emulator = require("@firestore-emulator/server");
 const MAX_REQUEST_BYTES = 10 * 2 ** 20;
 const MAX_DOCUMENT_BYTES = 2 ** 20;
 const usage = { round_trips: 0, reads: 0, writes: 0 };
-const options = { latency: 0, atomic: false, faults: [] };
+const options = { latency: 0, atomic: false, vector_index: false, faults: [] };
 const inner = new emulator.FirestoreServer();
 const state = inner.state;
 
@@ -37,10 +37,28 @@ function sortedBy(collection, field) {
     .sort(([a], [b]) => (a < b ? -1 : a > b ? 1 : 0)));
 }
 
+// By cosine, as a vector index would answer. The emulator itself ignores the clause.
+function nearest(documents, { vector_field, query_vector, limit, distance_result_field }) {
+  const wanted = query_vector.map_value.fields.get("value").array_value.values.map((value) => value.double_value);
+  const scored = documents.flatMap((document) => {
+    const numbers = document.fields[vector_field.field_path].value.value?.value.map((item) => item.value);
+    if (numbers?.length !== wanted.length) return [];
+    const dot = numbers.reduce((sum, number, index) => sum + number * wanted[index], 0);
+    return [{ document, distance: 1 - dot / Math.hypot(...numbers) / Math.hypot(...wanted) }];
+  });
+  scored.sort((a, b) => a.distance - b.distance);
+  return scored.slice(0, limit.value).map(({ document, distance }) => {
+    const object = document.toV1DocumentObject();
+    object.fields[distance_result_field] = { double_value: distance };
+    return { toV1DocumentObject: () => object };
+  });
+}
+
 const COMPARE = { 1: (a, b) => a < b, 2: (a, b) => a <= b, 3: (a, b) => a > b, 4: (a, b) => a >= b };
 const DESCENDING = 2;
 const generalQuery = state.v1Query.bind(state);
 state.v1Query = (parent, query) => {
+  if (query.has_find_nearest && options.vector_index) return nearest(generalQuery(parent, query), query.find_nearest);
   const wheres = query.where?.composite_filter?.filters ?? (query.has_where ? [query.where] : []);
   const filters = wheres.map((where) => where.field_filter);
   const field = filters[0]?.field.field_path;

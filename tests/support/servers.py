@@ -49,7 +49,7 @@ def _not_started(server):
 
 @contextmanager
 def _announced(server, variable, *command, **options):
-    """Runs a server that prints its address, and points `variable` at it. Yields the words that it printed."""
+    """Runs a server that prints its address, and points `variable` at it. Yields the printed words."""
     with _process(*command, **options) as process, pytest.MonkeyPatch.context() as patch:
         words = process.stdout.readline().split()
         if not words:
@@ -83,17 +83,18 @@ class FirestoreServer:
             setattr(usage, name, count - before[name])
 
     @contextmanager
-    def behaving(self, *, latency=0.0, atomic=False, faults=()):
-        """`latency` adds seconds to each round trip. `atomic` makes commits all or nothing, as the real ones are.
+    def behaving(self, *, latency=0.0, atomic=False, vector_index=False, faults=()):
+        """`latency` adds seconds to each round trip. `atomic` makes commits all or nothing, as the real
+        ones are. `vector_index` serves `find_nearest`.
 
         Each fault is used once, in order: {"method": "Commit", "code": "UNAVAILABLE"}. With "applied": True
         the commit lands and only its reply is lost. With no code, that call goes through.
         """
-        self._control(latency=latency, atomic=atomic, faults=list(faults))
+        self._control(latency=latency, atomic=atomic, vector_index=vector_index, faults=list(faults))
         try:
             yield
         finally:
-            self._control(latency=0, atomic=False, faults=[])
+            self._control(latency=0, atomic=False, vector_index=False, faults=[])
 
     def _control(self, **options):
         with closing(HTTPConnection("127.0.0.1", self.control_port)) as connection:

@@ -1,0 +1,278 @@
+"""Firestore calls for the store and the target, with retries.
+
+They go through the official library's generated transport with raw protobufs: its document classes cost
+several times as much CPU.
+"""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import google.auth
+import grpc
+import grpc.experimental
+from google.api_core.exceptions import RetryError
+from google.api_core.retry import Retry
+from google.auth.exceptions import GoogleAuthError
+from google.cloud.firestore_v1 import types
+from google.cloud.firestore_v1.services.firestore.transports import FirestoreGrpcTransport
+
+from memobeam.batching import batched, batched_by_size
+from memobeam.errors import Stop
+
+T = TypeVar("T")
+R = TypeVar("R")
+Code = grpc.StatusCode
+Write = types.Write.pb()
+Document = Any
+Filter = tuple[str, str, str | list[str]]
+"""A field, the name of an operator such as "LESS_THAN", and a value."""
+
+ATTEMPT_SECONDS = 25.0
+RETRY_SECONDS = 40.0
+PARALLEL_CALLS = 16
+NAMES_PER_GET = 500
+# A request may hold 10 MiB, but the index entries of its writes count too.
+COMMIT_BYTES = 4 << 20
+COMMIT_WRITES = 1000
+PAGE_BYTES = 16 << 20
+
+_TRANSIENT = {Code.UNAVAILABLE, Code.DEADLINE_EXCEEDED, Code.ABORTED, Code.INTERNAL, Code.RESOURCE_EXHAUSTED}
+_LOG_IN = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS to a key file."
+_ADVICE = {
+    Code.UNAUTHENTICATED: _LOG_IN,
+    Code.PERMISSION_DENIED: "Enable Firestore in the project, and give this account roles/datastore.user.",
+    Code.NOT_FOUND: "Check the project's name, and that it has a (default) Firestore database.",
+    Code.RESOURCE_EXHAUSTED: "Check the project's Firestore quota and billing, then rerun.",
+}
+_CHANNEL_OPTIONS = [
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.max_send_message_length", -1),
+    ("grpc.max_receive_message_length", -1),
+    # Otherwise each document of a reply is handed from one thread to another.
+    (grpc.experimental.ChannelOptions.SingleThreadedUnaryStream, 1),
+]
+
+
+class FirestoreFault(Stop):
+    def __init__(self, message: str, code: grpc.StatusCode | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Client:
+    """Documents and collections go by their full names, which start with `root`. Safe to share between threads."""
+
+    def __init__(self, project: str, name: str) -> None:
+        self.name = name
+        self._database = f"projects/{project}/databases/(default)"
+        self.root = f"{self._database}/documents"
+        self._metadata = [
+            ("google-cloud-resource-prefix", self._database),
+            ("x-goog-request-params", f"database={self._database}"),
+        ]
+        if emulator := os.environ.get("FIRESTORE_EMULATOR_HOST"):
+            channel = grpc.insecure_channel(emulator, _CHANNEL_OPTIONS)
+            self._metadata.append(("authorization", "Bearer owner"))
+        else:
+            channel = FirestoreGrpcTransport.create_channel(
+                credentials=self._credentials(), options=_CHANNEL_OPTIONS
+            )
+        self._transport = FirestoreGrpcTransport(channel=channel)
+        self.pool = ThreadPoolExecutor(PARALLEL_CALLS, "firestore")
+
+    def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+        """Maps in parallel. The function must not call `each` in turn, or a full pool would wait on itself."""
+        items = list(items)
+        return list(map(function, items) if len(items) < 2 else self.pool.map(function, items))
+
+    def get(self, names: Iterable[str]) -> dict[str, Document]:
+        """Those that exist."""
+        replies = self.each(self.read, batched(names, NAMES_PER_GET))
+        return {one.found.name: one.found for some in replies for one in some if one.HasField("found")}
+
+    def read(self, names: Collection[str], seconds: float | None = None) -> list[Any]:
+        """One request's replies, each with its `read_time` and the document, if it was `found`."""
+        request = types.BatchGetDocumentsRequest.pb()(database=self._database, documents=names)
+        return self._call(
+            "batch_get_documents", types.BatchGetDocumentsRequest.wrap(request), _replies, seconds
+        )
+
+    def commit(self, writes: Iterable[Any], seconds: float | None = None) -> bool:
+        """False if a write's `exists` did not hold. An emulator may then have applied the writes ahead of it."""
+        request = types.CommitRequest.pb()(database=self._database, writes=writes)
+        try:
+            self._call("commit", types.CommitRequest.wrap(request), id, seconds)
+        except FirestoreFault as fault:
+            wanted = {w.current_document.exists for w in request.writes if w.HasField("current_document")}
+            if any(fault.code == (Code.NOT_FOUND if exists else Code.ALREADY_EXISTS) for exists in wanted):
+                return False
+            raise
+        return True
+
+    def commit_all(self, writes: Iterable[Any]) -> None:
+        """In as many commits as it takes, in no order."""
+        self.each(self.commit, batched_by_size(writes, COMMIT_WRITES, COMMIT_BYTES, Write.ByteSize))
+
+    def query(self, collection: str, filters: Iterable[Filter], **clauses: Any) -> list[Document]:
+        return self._query(collection, filters, clauses, float("inf"))[0]
+
+    def count(self, collection: str, filters: Iterable[Filter]) -> int:
+        parent, query = _structured(collection, filters, {})
+        request = types.RunAggregationQueryRequest(
+            parent=parent,
+            structured_aggregation_query={
+                "structured_query": query,
+                "aggregations": [{"count": {}, "alias": "n"}],
+            },
+        )
+        replies = self._call("run_aggregation_query", request, _replies)
+        return sum(value.integer_value for one in replies for value in one.result.aggregate_fields.values())
+
+    def ordered(
+        self,
+        collection: str,
+        field: str,
+        filters: Iterable[Filter] = (),
+        *,
+        reverse: bool = False,
+        limit: int | None = None,
+        **clauses: Any,
+    ) -> Iterator[list[Document]]:
+        """Pages of the documents that have `field`, a unique string, in its order."""
+        bounds = list(filters) or [(field, "GREATER_THAN_OR_EQUAL", "")]
+        clauses["order_by"] = [
+            {"field": {"field_path": field}, "direction": "DESCENDING" if reverse else "ASCENDING"}
+        ]
+        onward = "LESS_THAN" if reverse else "GREATER_THAN"
+        left, size = float("inf") if limit is None else limit, 300 if limit is None else 2000
+        while left > 0:
+            wanted = int(min(left, size))
+            page, was_cut = self._query(collection, bounds, {**clauses, "limit": wanted}, PAGE_BYTES)
+            if page:
+                yield page
+            if len(page) < wanted and not was_cut:
+                return
+            # Reads are billed, so pages start small for a caller who stops early, and shrink for big documents.
+            left, size = left - len(page), min(len(page) * 2, 2000)
+            bounds = [bound for bound in bounds if not bound[1].startswith(onward)]
+            bounds.append((field, onward, page[-1].fields[field].string_value))
+
+    def close(self) -> None:
+        self.pool.shutdown(wait=False, cancel_futures=True)
+        self._transport.close()
+
+    def _query(
+        self, collection: str, filters: Iterable[Filter], clauses: Mapping[str, Any], most_bytes: float
+    ) -> tuple[list[Document], bool]:
+        """The documents, and whether `most_bytes` cut them short."""
+
+        def first_page(stream: Any) -> tuple[list[Document], bool]:
+            page, size = [], 0
+            for reply in map(types.RunQueryResponse.pb, stream):
+                if reply.HasField("document"):
+                    page.append(reply.document)
+                    size += reply.ByteSize()
+                if size > most_bytes:
+                    stream.cancel()
+                    return page, True
+            return page, False
+
+        parent, query = _structured(collection, filters, clauses)
+        return self._call(
+            "run_query", types.RunQueryRequest(parent=parent, structured_query=query), first_page
+        )
+
+    def _call(
+        self, method: str, request: Any, consume: Callable[[Any], R], seconds: float | None = None
+    ) -> R:
+        """`seconds` shortens the patience. A stream is consumed within the attempt, since it can fail halfway."""
+
+        def attempt() -> R:
+            send = getattr(self._transport, method)
+            return consume(send(request, timeout=seconds or ATTEMPT_SECONDS, metadata=self._metadata))
+
+        retry = Retry(_is_transient, initial=0.1, maximum=5, timeout=seconds or RETRY_SECONDS)
+        try:
+            return retry(attempt)()
+        except (grpc.RpcError, RetryError) as failure:
+            error = failure.cause if isinstance(failure, RetryError) else failure
+            advice = _ADVICE.get(error.code(), "Check the network and the service's status, then rerun.")
+            message = f"Cannot use {self.name}: {error.code().name}: {error.details().rstrip('.')}. {advice}"
+            raise FirestoreFault(message, error.code()) from None
+
+    def _credentials(self) -> Any:
+        from google.auth.transport.requests import Request
+
+        try:
+            credentials, _ = google.auth.default(scopes=FirestoreGrpcTransport.AUTH_SCOPES)
+            credentials.refresh(Request())  # Inside a call, an expired login would look like an outage.
+        except GoogleAuthError as error:
+            raise Stop(
+                f"Cannot use {self.name}: no working Google credentials ({error}). {_LOG_IN}"
+            ) from None
+        return credentials
+
+
+def put(name: str, fields: Mapping[str, Any], *, exists: bool | None = None) -> Any:
+    write = Write()
+    document = write.update
+    document.name = name
+    _fill(document.fields, fields)
+    if exists is not None:
+        write.current_document.exists = exists
+    return write
+
+
+def delete(name: str) -> Any:
+    return Write(delete=name)
+
+
+def _fill(fields: Any, values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        _assign(fields[name], value)
+
+
+def _assign(slot: Any, value: Any) -> None:
+    if scalar := _SCALARS.get(type(value)):
+        setattr(slot, scalar, value)
+    elif value is None:
+        slot.null_value = 0
+    elif isinstance(value, dict):
+        slot.map_value.SetInParent()
+        _fill(slot.map_value.fields, value)
+    elif isinstance(value, list):
+        slot.array_value.SetInParent()
+        for item in value:
+            _assign(slot.array_value.values.add(), item)
+    else:
+        slot.CopyFrom(value)
+
+
+_SCALARS = {
+    str: "string_value",
+    bytes: "bytes_value",
+    bool: "boolean_value",
+    int: "integer_value",
+    float: "double_value",
+}
+
+
+def _structured(collection: str, filters: Iterable[Filter], clauses: Mapping[str, Any]) -> tuple[str, Any]:
+    parent, _, collection_id = collection.rpartition("/")
+    query = types.StructuredQuery(from_=[{"collection_id": collection_id}], **clauses)
+    composite = types.StructuredQuery.pb(query).where.composite_filter
+    for field, operator, value in filters:
+        composite.op = composite.AND
+        added = composite.filters.add(field_filter={"field": {"field_path": field}, "op": operator})
+        _assign(added.field_filter.value, value)
+    return parent, query
+
+
+def _replies(stream: Iterable[Any]) -> list[Any]:
+    return [type(reply).pb(reply) for reply in stream]
+
+
+def _is_transient(error: Exception) -> bool:
+    return isinstance(error, grpc.RpcError) and error.code() in _TRANSIENT

@@ -1,0 +1,104 @@
+"""Each target's settings, and what a user with that database's own tools can see and do."""
+
+import json
+import sqlite3
+from contextlib import closing
+
+import psycopg
+from google.cloud import firestore
+
+from memobeam.settings import TargetSettings
+
+
+class Sqlite:
+    def __init__(self, request):
+        self.path = request.getfixturevalue("tmp_path") / "index.db"
+        self.settings = TargetSettings(url="sqlite:index.db")
+
+    def query(self, statement):
+        with closing(sqlite3.connect(self.path, isolation_level=None)) as db:
+            return db.execute(statement).fetchall()
+
+    def is_absent(self):
+        return not self.path.exists()
+
+    def children(self):
+        return sorted((id, json.loads(v)) for id, v in self.query("SELECT id, value FROM records_children"))
+
+    def lose_a_part(self):
+        self.query("DROP TABLE records_chunks")
+
+    def add_users_own(self):
+        self.query("CREATE TABLE mine (note)")
+        return lambda: self.query("SELECT * FROM mine") == []
+
+
+class Postgres(Sqlite):
+    def __init__(self, request):
+        self.settings = TargetSettings(url=request.getfixturevalue("postgres_url"))
+
+    def query(self, statement):
+        with psycopg.connect(self.settings.url, autocommit=True) as db:
+            cursor = db.execute(statement)
+            return cursor.description and cursor.fetchall()
+
+    def is_absent(self):
+        return self.query("SELECT * FROM pg_tables WHERE schemaname = 'public'") == []
+
+    def children(self):
+        return sorted(self.query("SELECT id, value FROM records_children"))
+
+    def add_users_own(self):
+        self.query("CREATE VIEW mine AS SELECT id FROM records")
+        return lambda: self.query("SELECT * FROM mine") == []
+
+
+class Files:
+    def __init__(self, request):
+        self.folder = request.getfixturevalue("tmp_path") / "out"
+        self.settings = TargetSettings(url="files:out/")
+
+    def is_absent(self):
+        return not self.folder.exists()
+
+    def children(self):
+        rows = [json.loads(path.read_bytes()) for path in self.folder.iterdir() if path.is_file()]
+        return sorted((row["id"], item) for row in rows for item in row.get("children", {}).get("qa", []))
+
+    def lose_a_part(self):
+        next(self.folder.glob("*.processed.json")).unlink()
+
+    def add_users_own(self):
+        mine = self.folder / "mine.processed.json"
+        mine.write_text('{"id": "mine"}')
+        return mine.exists
+
+
+class Firestore:
+    def __init__(self, request):
+        self.settings = TargetSettings(url=request.getfixturevalue("firestore_url"))
+        self.client = firestore.Client("test")
+
+    def collection(self, suffix=""):
+        return self.client.collection(self.settings.url.rpartition("/")[2] + suffix)
+
+    def documents(self, suffix=""):
+        return [each.to_dict() for each in self.collection(suffix).stream() if each.id != "_memobeam"]
+
+    def is_absent(self):
+        return not self.collection().get()
+
+    def children(self):
+        return sorted((child["id"], child["value"]) for child in self.documents("_children"))
+
+    def lose_a_part(self):
+        for document in self.collection("_chunks").stream():
+            document.reference.delete()
+
+    def add_users_own(self):
+        mine = self.collection().document("mine")
+        mine.set({"id": "mine"})
+        return lambda: mine.get().exists
+
+
+BACKENDS = {"sqlite": Sqlite, "files": Files, "postgres": Postgres, "firestore": Firestore}

@@ -1,0 +1,25 @@
+from array import array
+
+from memobeam.keys import content_hash
+from memobeam.targets.base import Chunk, Embedding, Layout, TargetRow
+
+LAYOUT = Layout({"topic": "classify", "vector": "embed", "qa": "extract"}, ("qa",))
+
+
+def vector(*numbers):
+    return array("f", numbers).tobytes()
+
+
+def make_row(id, content="some text", label="billing", vectors=((1, 0, 0),), space="s1", **parts):
+    """The chunks are the content's first characters, one each."""
+    chunks = [Chunk(number, number + 1, vector(*numbers)) for number, numbers in enumerate(vectors)]
+    defaults = {
+        "fields": {},
+        "values": {"topic": {"label": label}},
+        "embeddings": {"vector": Embedding(space, chunks)},
+    }
+    return TargetRow(id, "a.json", content, content_hash(content), **defaults | parts)
+
+
+def found(target, query, k=10, space="s1", **where):
+    return [hit.id for hit in target.search("vector", space, vector(*query), k, where)]

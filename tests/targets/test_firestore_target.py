@@ -1,0 +1,60 @@
+import pytest
+from google.cloud.firestore_v1.vector import Vector
+from msgspec.structs import replace
+
+from memobeam.errors import Stop
+from tests.targets.rows import found, make_row
+
+pytestmark = pytest.mark.parametrize("backend", ["firestore"], indirect=True)
+
+
+def test_the_official_client_sees_native_fields_and_vectors(target, backend):
+    fields = {"year": 2024, "tags": ["x"], "grid": [[1]], "big": 2**64, "__x__": 1, "inner": {"__y__": 1}}
+    target.write([make_row("a", "hi", vectors=[(0.5, 0, -2)], fields=fields)])
+    (head,), (chunk,) = backend.documents(), backend.documents("_chunks")
+    assert (head["id"], head["content"], head["steps"]) == ("a", "hi", {"topic": {"label": "billing"}})
+    assert head["fields"] == {
+        "year": 2024,
+        "tags": ["x"],
+        "grid": "[[1]]",
+        "big": str(2**64),
+        "inner": '{"__y__":1}',
+    }
+    assert (chunk["id"], chunk["text"], chunk["vector"]) == ("a", "h", Vector([0.5, 0, -2]))
+
+
+def test_a_metadata_edit_writes_one_document(target, firestore_server):
+    target.write([row := make_row("a", vectors=[(1, 0, 0)] * 5)])
+    with firestore_server.counting() as usage:
+        target.write([replace(row, embeddings={}, same_embeddings=True)])
+    assert (usage.reads, usage.writes) == (1, 1)
+
+
+def test_an_oversized_child_row_refuses_only_its_record(target):
+    target.write([make_row("a")])
+    refused = target.write([make_row("a", "new", children={"qa": ["x" * 1_100_000]}), make_row("b")])
+    assert list(refused) == ["a"]
+    assert list(target.rows(vectors=True)) == [make_row("a"), make_row("b")]
+
+
+def test_a_row_cut_off_between_commits_leaves_no_orphans(target, backend, firestore_server):
+    faults = [{"method": "Commit"}, {"method": "Commit", "code": "PERMISSION_DENIED"}]
+    with firestore_server.behaving(faults=faults), pytest.raises(Stop, match=target.name):
+        target.write([make_row("a", "x" * 2_000_000, vectors=[(1, 0, 0)] * 1200)])
+    with pytest.raises(Stop, match="incomplete"):
+        list(target.rows())
+    target.write([], ["a"])
+    assert [backend.documents(suffix) for suffix in ("", "_chunks", "_parts")] == [[], [], []]
+
+
+def test_search_uses_a_vector_index_where_there_is_one(target, firestore_server):
+    crowd = make_row("crowd", vectors=[(0, 0, 1)] * 30)
+    target.write([crowd, *(make_row(f"r{n:03}", vectors=[(1, n / 10, 0.01)]) for n in range(100))])
+    with firestore_server.behaving(vector_index=True):
+        with firestore_server.counting() as usage:
+            assert found(target, (1, 0, 0), k=2) == ["r000", "r001"]
+        assert usage.reads == 20 + 2 + 2
+        assert found(target, (0, 0, 1), k=2) == ["crowd", "r000"]
+        assert found(target, (1, 0, 0), id="r099") == ["r099"]
+    with firestore_server.behaving(faults=[{"method": "RunQuery", "code": "FAILED_PRECONDITION"}]):
+        assert found(target, (1, 0, 0), k=2) == ["r000", "r001"]
