@@ -14,14 +14,15 @@ def batched(items: Iterable[T], count: int) -> Iterator[list[T]]:
 def batched_by_size(
     items: Iterable[T], count: float, size: float, size_of: Callable[[T], int]
 ) -> Iterator[list[T]]:
-    """A batch ends as soon as it reaches either limit."""
+    """Keeps to both limits, except that an item over `size` is a batch of its own."""
     batch: list[T] = []
     total = 0
     for item in items:
-        batch.append(item)
-        total += size_of(item)
-        if len(batch) >= count or total >= size:
+        item_size = size_of(item)
+        if batch and (len(batch) >= count or total + item_size > size):
             yield batch
             batch, total = [], 0
+        batch.append(item)
+        total += item_size
     if batch:
         yield batch

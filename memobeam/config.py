@@ -90,7 +90,12 @@ def _convert_settings(table: dict[str, Any]) -> Settings:
         raise ConfigError(
             'a Firestore store is shared, so the pipeline needs a name. Add name = "…" at the top.'
         )
-    return replace(settings, steps={name: _convert_step(name, step) for name, step in steps.items()})
+    settings.steps = {name: _convert_step(name, step) for name, step in steps.items()}
+    # An input may call the content by the source's name for it. One spelling keeps the memo keys equal.
+    alias = {} if settings.source.content in steps else {settings.source.content: "content"}
+    for step in settings.steps.values():
+        step.inputs = list(dict.fromkeys(alias.get(name, name) for name in step.inputs))
+    return settings
 
 
 def _convert_step(name: str, table: Any) -> StepSettings:
@@ -141,7 +146,7 @@ def _keep_needed_fields(settings: Settings) -> Settings:
         return settings
     needed = list(settings.source.fields)
     for name, step in settings.steps.items():
-        provided = {"id", "source", "content", settings.source.content, *settings.steps} - {name}
+        provided = {"id", "source", "content", *settings.steps} - {name}
         needed += [field for field in step.inputs if field not in provided]
         needed += [EDIT_INTENT] * getattr(step, "trust_edit_intent", False)
     audit = settings.audit

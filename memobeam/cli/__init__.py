@@ -1,0 +1,109 @@
+"""The `memobeam` command."""
+
+import gc
+import os
+import signal
+import sys
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, redirect_stdout
+from typing import Any, NoReturn, TextIO
+
+from memobeam.cli import cloud_commands, inspection_commands, maintenance_commands, pipeline_commands
+from memobeam.cli.command import Command
+from memobeam.cli.text import printable
+from memobeam.errors import MemobeamError
+
+COMMANDS = [
+    *pipeline_commands.COMMANDS,
+    *inspection_commands.COMMANDS,
+    *maintenance_commands.COMMANDS,
+    *cloud_commands.COMMANDS,
+]
+STATUSES = "Exit status: 0 done; 1 done, with new dead letters; 2 wrong usage or configuration; 3 stopped early, progress kept."
+
+
+def main() -> NoReturn:
+    # Python's default collects some thousands of times while Beam and the SDKs are imported, and finds nothing.
+    gc.set_threshold(200_000, 20, 100)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = run(sys.argv[1:])
+    # Collecting at exit would visit every object of those libraries again.
+    gc.freeze()
+    sys.exit(status)
+
+
+def run(words: Sequence[str]) -> int:
+    split = (
+        words.index("--")
+        if "--" in words and {"update", "stream", "launch"} & {*words[: words.index("--")]}
+        else len(words)
+    )
+    args = build_parser().parse_args(words[:split], Namespace(config="memobeam.toml", json=False))
+    args.beam_args = list(words[split + 1 :])
+    command: Command = args.command
+    output = sys.stdout
+    try:
+        # A user's own step may print, and standard output is for the result alone.
+        with redirect_stdout(sys.stderr), ExitStack() as args.closing:
+            result = command.run(args)
+        _print_result(command, result, args, output)
+        return command.status(result)
+    except BrokenPipeError:
+        # The reader has all that it wants, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+        return 0
+    except MemobeamError as error:
+        return _fail(str(error), error.exit_status, args)
+    except KeyboardInterrupt:
+        return _fail("Interrupted. What was done is kept; rerun to carry on.", 3, args)
+    except OSError as error:
+        return _fail(f"{error}. What was done is kept; fix that and rerun.", 3, args)
+
+
+def build_parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="memobeam", description=sys.modules["memobeam"].__doc__, epilog=STATUSES)
+    _add_common_options(parser)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True)
+    for command in COMMANDS:
+        subparser = commands.add_parser(command.name, help=command.summary, description=command.summary)
+        subparser.set_defaults(command=command)
+        for flags, settings in command.options:
+            subparser.add_argument(*flags, **settings)
+        _add_common_options(subparser)
+    return parser
+
+
+def _add_common_options(parser: ArgumentParser) -> None:
+    # With no default of their own, they work on either side of the command's name.
+    parser.add_argument("-c", "--config", metavar="FILE", default=SUPPRESS, help="default: ./memobeam.toml")
+    parser.add_argument(
+        "--json", action="store_true", default=SUPPRESS, help="print one JSON value and nothing else"
+    )
+
+
+def _print_result(command: Command, result: Any, args: Namespace, output: TextIO) -> None:
+    from msgspec.json import encode
+
+    if isinstance(result, Iterator) and args.json:
+        opening = b"["
+        for item in result:
+            output.buffer.write(opening + encode(item))
+            opening = b",\n"
+        output.buffer.write(b"[]\n" if opening == b"[" else b"]\n")
+    elif args.json or command.show is None:
+        output.buffer.writelines(encode(item) + b"\n" for item in ([result] if args.json else result))
+    elif not getattr(args, "quiet", False):
+        output.writelines(printable(line, output) + "\n" for line in command.show(result))
+    elif isinstance(result, dict) and result.get("reason"):
+        print(printable(f"memobeam: {result['reason']}", sys.stderr), file=sys.stderr)
+    output.flush()
+
+
+def _fail(message: str, status: int, args: Namespace) -> int:
+    print(printable(f"memobeam: {message}", sys.stderr), file=sys.stderr)
+    if args.json:
+        import json
+
+        print(json.dumps({"status": "stopped" if status == 3 else "error", "reason": message}))
+    return status

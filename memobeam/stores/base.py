@@ -81,6 +81,10 @@ class Store(ABC):
     @abstractmethod
     def end_lease(self, token: str) -> None: ...
 
+    def leave_lease(self, token: str) -> None:
+        """Stops holding a token that other processes may hold too."""
+        self.end_lease(token)
+
     @abstractmethod
     def alive(self, tokens: Collection[str]) -> set[str]:
         """Those that some process holds. A killed holder's token lapses within LEASE_SECONDS."""

@@ -1,0 +1,3 @@
+from memobeam.cli import main
+
+main()

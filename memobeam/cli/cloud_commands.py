@@ -1,0 +1,3 @@
+from memobeam.cli.command import Command
+
+COMMANDS: list[Command] = []

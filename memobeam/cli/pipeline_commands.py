@@ -1,0 +1,212 @@
+"""The commands that set up a pipeline, run it and read its rows."""
+
+import json
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from memobeam.cli.command import (
+    ACTOR,
+    FORCE,
+    MAX_COST,
+    QUIET,
+    REASON,
+    WHERE,
+    Command,
+    confirm,
+    flag,
+    option,
+    project,
+    run_status,
+)
+from memobeam.cli.text import dollars, one_line, show_report, table
+
+SCAN_OPTIONS = [
+    flag("--full-reprocess", help="recompute every answer, and pay for it"),
+    flag("--allow-deletes", help="go ahead with deleting many rows, or all"),
+    flag("--batch-api", help="use the providers' batch APIs: half the price, within a day"),
+    MAX_COST,
+]
+
+
+def _scan_options(args: Namespace) -> dict[str, Any]:
+    return {
+        name: getattr(args, name) for name in ("full_reprocess", "allow_deletes", "batch_api", "max_cost")
+    }
+
+
+def _init(args: Namespace) -> dict[str, Any]:
+    from memobeam.starter import init
+
+    labels = [label.strip() for label in args.labels.split(",") if label.strip()]
+    return init(args.path, Path(args.config), labels, args.classify, args.embed, force=args.force)
+
+
+def _show_init(found: dict[str, Any]) -> Iterator[str]:
+    yield f"Wrote {found['config']}. Files to read: {found['files']:,}; of other types: {found['skipped']:,}."
+    for key in ("content", "id"):
+        if found[key]:
+            yield f"The {key} is taken from the field {found[key]!r}."
+        elif candidates := found[f"{key}_candidates"]:
+            yield f"Set {key} under [source] if it is one of: {', '.join(candidates)}."
+    yield "Next: `memobeam plan` shows the work and its price; `memobeam update` does it."
+
+
+def _update(args: Namespace) -> dict[str, Any]:
+    return project(args).update(
+        **_scan_options(args),
+        reset=args.reset,
+        wait=not args.no_wait,
+        live=args.live,
+        actor=args.actor,
+        reason=args.reason,
+        beam_args=args.beam_args,
+    )
+
+
+def _show_trial(trial: dict[str, Any]) -> Iterator[str]:
+    def answer(value: Any) -> str:
+        is_label = isinstance(value, dict) and "label" in value
+        return one_line(value["label"] if is_label else json.dumps(value, ensure_ascii=False), 40)
+
+    yield from table(
+        ["", "id", "step", "old", "new", "text"],
+        (
+            [
+                "*" * pair["changed"],
+                one_line(record["id"], 30),
+                name,
+                answer(pair["old"]),
+                one_line(f"failed: {record['error']}") if record["error"] else answer(pair["new"]),
+                one_line(record["text"], 40),
+            ]
+            for record in trial["records"]
+            for name, pair in record["steps"].items()
+        ),
+    )
+    for name, count in trial["changed"].items():
+        yield f"{name}: {count} of {len(trial['records'])} answers change."
+    yield f"The sample cost {dollars(trial['cost'])}, and an update reuses it."
+    yield from show_report(trial["full_run"])
+
+
+def _show_hits(hits: list[dict[str, Any]]) -> Iterator[str]:
+    if not hits:
+        return iter(["No record matches."])
+    return table(
+        ["score", "id", "text"],
+        ([f"{hit['score']:.3f}", one_line(hit["id"], 50), one_line(hit["text"])] for hit in hits),
+    )
+
+
+def _show_failures(letters: list[dict[str, Any]]) -> Iterator[str]:
+    for letter in letters:
+        yield f"{one_line(letter['id'])} ({letter['source'] or 'removed'}), at {letter['step']}, attempts: {letter['attempts']}"
+        yield f"  {letter['error']}"
+    if not letters:
+        yield "No dead letters."
+
+
+def _drop(args: Namespace) -> dict[str, Any]:
+    loaded = project(args)
+    confirm(args, f"Remove every row of the pipeline {loaded.config.settings.name!r}? The memo stays.")
+    return loaded.drop(actor=args.actor, reason=args.reason)
+
+
+COMMANDS = [
+    Command(
+        "init",
+        "write a commented memobeam.toml for a file, folder, glob or gs:// prefix",
+        [
+            option("path", metavar="PATH"),
+            option("--labels", default="", metavar="A,B,C", help="add a classify step with these labels"),
+            option("--classify", metavar="MODEL", help="anthropic:MODEL or openai:MODEL (default: local)"),
+            option("--embed", metavar="MODEL", help="openai:MODEL (default: local)"),
+            flag("-f", "--force", help="replace the file if it exists"),
+        ],
+        _init,
+        _show_init,
+    ),
+    Command(
+        "update",
+        "bring the target level with the source; Beam's own options follow --",
+        [
+            flag("-L", "--live", help="keep watching the source"),
+            flag("--reset", help="rebuild the target from the memo"),
+            *SCAN_OPTIONS,
+            flag("--no-wait", help="with --batch-api: send the batches, and leave them for a later update"),
+            ACTOR,
+            REASON,
+            QUIET,
+        ],
+        _update,
+        show_report,
+        run_status,
+    ),
+    Command(
+        "plan",
+        "show what update would do and cost, with no call and no write",
+        [
+            *SCAN_OPTIONS,
+            option("--tolerance", type=float, metavar="X", help="show what this tolerance would save"),
+        ],
+        lambda args: project(args).plan(**_scan_options(args), tolerance=args.tolerance),
+        show_report,
+    ),
+    Command(
+        "try",
+        "run today's steps on a sample, and show old and new answers",
+        [
+            option("--sample", type=int, default=20, metavar="N", help="how many records (default: 20)"),
+            MAX_COST,
+        ],
+        lambda args: project(args).try_steps(args.sample, max_cost=args.max_cost),
+        _show_trial,
+    ),
+    Command(
+        "stream",
+        "serve the Pub/Sub subscription until stopped",
+        [MAX_COST, ACTOR, QUIET],
+        lambda args: project(args).stream(max_cost=args.max_cost, actor=args.actor, beam_args=args.beam_args),
+        show_report,
+    ),
+    Command(
+        "export",
+        "print the target's rows as JSON Lines",
+        [flag("--vectors", help="include the vectors")],
+        lambda args: project(args).export(vectors=args.vectors),
+        None,
+    ),
+    Command(
+        "search",
+        "find the records nearest to some text",
+        [
+            option("text", metavar="TEXT"),
+            option("-k", type=int, default=10, metavar="N", help="how many (default: 10)"),
+            WHERE,
+            option("--step", help="which embed step (default: the first)"),
+        ],
+        lambda args: project(args).search(args.text, args.k, where=dict(args.where), step=args.step),
+        _show_hits,
+    ),
+    Command("failures", "list the dead letters", [], lambda args: project(args).failures(), _show_failures),
+    Command(
+        "retry",
+        "run the dead letters again",
+        [option("ids", nargs="*", metavar="ID", help="default: all"), MAX_COST, ACTOR, REASON, QUIET],
+        lambda args: project(args).retry(
+            args.ids, max_cost=args.max_cost, actor=args.actor, reason=args.reason
+        ),
+        show_report,
+        run_status,
+    ),
+    Command(
+        "drop",
+        "remove the pipeline's rows, and keep the memo",
+        [FORCE, ACTOR, REASON],
+        _drop,
+        show_report,
+        run_status,
+    ),
+]

@@ -1,0 +1,50 @@
+"""A commit's page: in the journal while the target may be ahead of the store, then in the feed and the audit."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from memobeam.compute.inputs import field_of
+from memobeam.ledger.book import encode
+from memobeam.ledger.model import AuditEntry, Operation, Page
+from memobeam.settings import AuditSettings
+from memobeam.stores.base import Table
+
+
+def operation_of(
+    audit: AuditSettings, fields: Mapping[str, Any], attributes: Mapping[str, str] | None = None
+) -> Operation | None:
+    names = (audit.op_id, audit.op_type, audit.op_summary, audit.actor, audit.workspace)
+    if not any(names):
+        return None
+    carried = {**fields, **attributes} if attributes else fields
+    values = [field_of(carried, name) for name in names]
+    return Operation(*(None if value in (None, "") else str(value) for value in values))
+
+
+def closing_writes(key: str, page: Page, *, announce: bool) -> dict[Table, dict[str, bytes | None]]:
+    """Repeating them is harmless, since every entry takes the page's own key."""
+    writes: dict[Table, dict[str, bytes | None]] = {}
+    if page.events:
+        writes = {Table.CHANGES: {key: encode(page)}, Table.AUDIT: {key: encode(audit_entries(page))}}
+        if announce:
+            writes[Table.OUTBOX] = {key: b""}
+    return writes | {Table.JOURNAL: {key: None}}
+
+
+def audit_entries(page: Page) -> list[AuditEntry]:
+    """This page's part of each operation. A reader adds up the parts of one operation in one run."""
+    counts = Counter(event.op or Operation() for event in page.events)
+    return [
+        AuditEntry(
+            op.op_id or page.run,
+            op.op_type or page.kind,
+            op.actor_id or page.actor,
+            op.workspace_id,
+            page.at,
+            op.op_summary or page.reason or "",
+            count,
+            page.run,
+        )
+        for op, count in counts.items()
+    ]

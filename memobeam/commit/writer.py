@@ -1,0 +1,198 @@
+"""Makes finished work into rows, in the order that survives a kill: journal, target, store."""
+
+import time
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from memobeam.commit.decide import Moment, Update, decide
+from memobeam.commit.pages import closing_writes
+from memobeam.commit.render import has_same_embeddings, render
+from memobeam.ledger.book import Book, encode, lane_of
+from memobeam.ledger.claims import new_token
+from memobeam.ledger.letters import Letter, decode_letter, renew
+from memobeam.ledger.model import Event, Page, Row
+from memobeam.ledger.runs import Run
+from memobeam.ledger.tally import Tally, add_dollars
+from memobeam.ledger.texts import pack_texts
+from memobeam.runtime import Runtime
+from memobeam.stores.base import Table
+from memobeam.work import Failure, Work
+
+LOST = "Its text or one of its answers is missing from the store. The next update makes it again."
+
+Writes = dict[Table, dict[str, bytes | None]]
+
+
+def commit(runtime: Runtime, works: list[Work]) -> list[Letter]:
+    """Returns the dead letters that it stored."""
+    letters = []
+    while works:
+        firsts: dict[str, Work] = {}
+        works = [work for work in works if firsts.setdefault(work.id, work) is not work]
+        with (
+            runtime.recorder.current() as run,
+            runtime.book.lock_lanes(runtime.claims, set(map(lane_of, firsts))),
+        ):
+            runtime.check_lock()
+            letters += _commit_distinct(runtime, firsts.values(), run)
+    if runtime.config.settings.changes.topic:
+        from memobeam.stream.outbox import send_outbox
+
+        send_outbox(runtime)
+    return letters
+
+
+def _commit_distinct(runtime: Runtime, works: Collection[Work], run: Run) -> list[Letter]:
+    book, settings = runtime.book, runtime.config.settings
+    moment = Moment(run.id, time.time(), settings.audit)
+    rows = book.rows(work.id for work in works)
+    updates = {work.id: decide(rows.get(work.id) or Row(work.id), work, moment) for work in works}
+    writes: Writes = {}
+    if touching := [update for update in updates.values() if update.touches_target]:
+        key = f"{book.prefix}{run.id}/{time.time_ns():020}-{new_token()[:6]}"
+        book.store.put_one(Table.JOURNAL, key, encode(_page(touching, run, moment)))
+        if failures := _write_updates(runtime, touching):
+            for record_id, failure in failures.items():
+                update = updates[record_id]
+                updates[record_id] = decide(
+                    update.before, replace(update.work, failure=update.work.failure or failure), moment
+                )
+            _write_updates(
+                runtime, [updates[record_id] for record_id in failures if updates[record_id].touches_target]
+            )
+        writes = closing_writes(
+            key, _page(updates.values(), run, moment), announce=bool(settings.changes.topic)
+        )
+    tally = count_updates(updates.values())
+    letters = failure_letters(runtime, updates.values(), run, tally)
+    book.store.write(_row_writes(book, updates.values(), letters) | writes)
+    runtime.count(tally)
+    return list(letters.values())
+
+
+def _page(updates: Collection[Update], run: Run, moment: Moment) -> Page:
+    page = Page(run.id, run.kind, run.actor, run.note, moment.at, [])
+    for update in updates:
+        if version := update.new_version:
+            op = None if version.change == "recompute" else update.work.op
+            page.events.append(
+                Event(update.after.id, version.number, version.change, version.content_hash, op)
+            )
+        elif update.touches_target:
+            page.others.append(update.after.id)
+    return page
+
+
+def _write_updates(runtime: Runtime, updates: list[Update]) -> dict[str, Failure]:
+    texts = {update.work.content_hash: update.work.content for update in updates if update.work.content_hash}
+    same = {
+        update.after.id
+        for update in updates
+        if has_same_embeddings(runtime.book, update.before.live, update.after.live)
+    }
+    return write_target(runtime, [update.after for update in updates], texts, same)
+
+
+def write_target(
+    runtime: Runtime,
+    rows: Collection[Row],
+    texts: Mapping[str, str] | None = None,
+    same_embeddings: Collection[str] = (),
+) -> dict[str, Failure]:
+    """Makes the target agree with these rows, whose lanes the caller holds. Returns those that it could not."""
+    if not rows:
+        return {}
+    with runtime.target_mutex:
+        target = runtime.target
+        rendered, lost = render(runtime.book, rows, texts, same_embeddings if target.keeps_embeddings else ())
+        refused = target.write(rendered, [row.id for row in rows if not row.live])
+    failures = {record_id: Failure("store", LOST, transient=True) for record_id in lost}
+    return failures | {record_id: Failure("target", error) for record_id, error in refused.items()}
+
+
+def count_updates(updates: Collection[Update]) -> Tally:
+    tally, now = Tally(done=len(updates)), time.time()
+    records = tally.records
+    for update in updates:
+        version, work = update.new_version, update.work
+        if version is None:
+            records.unchanged += work.failure is None and work.action in ("put", "delete")
+            continue
+        if not version.content_hash:
+            records.deleted += 1
+        elif version.change == "create":
+            records.added += 1
+        else:
+            records.updated += 1
+        if work.action == "put":
+            _count_reuse(tally, work)
+        if work.happened and version.change != "recompute":
+            tally.note_delay(now - work.happened)
+    return tally
+
+
+def _count_reuse(tally: Tally, work: Work) -> None:
+    bought = set(work.bought)
+    for name, result in work.results.items():
+        counts = tally.step(name)
+        counts.kept += result.how == "kept"
+        for ref in result.refs:
+            if ref.key in bought:
+                bought.remove(ref.key)
+            else:
+                counts.reused += 1
+                counts.saved = add_dollars(counts.saved, ref.cost)
+
+
+def failure_letters(
+    runtime: Runtime, updates: Collection[Update], run: Run, tally: Tally
+) -> dict[str, Letter]:
+    book = runtime.book
+    letters = {
+        book.key(update.after.id): letter_for(update.work, update.work.failure)
+        for update in updates
+        if update.work.failure and update.after.failing is not update.before.failing
+    }
+    earlier = book.store.get(Table.LETTERS, letters) if letters else {}
+    for key, letter in letters.items():
+        is_new = renew(letter, decode_letter(earlier[key]) if key in earlier else None, run.id)
+        if is_new or (run.kind == "retry" and letter.failure.tried):
+            tally.records.failed += 1
+            if letter.failure.step in runtime.steps.by_name:
+                tally.step(letter.failure.step).failed += 1
+    return letters
+
+
+def letter_for(work: Work, failure: Failure) -> Letter:
+    letter = Letter(work.id, work.position.source, failure, work.line)
+    if work.position.origin != "scan":
+        letter.work = replace(work, previous=None, results={}, values={}, bought=[], failure=None)
+    return letter
+
+
+def _row_writes(book: Book, updates: Collection[Update], letters: Mapping[str, Letter]) -> Writes:
+    texts: dict[str, str] = {}
+    history: dict[str, bytes | None] = {}
+    rows: dict[str, bytes | None] = {}
+    letter_writes: dict[str, bytes | None] = {key: encode(letter) for key, letter in letters.items()}
+    for update in updates:
+        work, before, after = update.work, update.before, update.after
+        if after is before:
+            continue
+        key = book.key(after.id)
+        is_forgettable = not (after.version or after.failing) and work.position.origin == "scan"
+        rows[key] = None if is_forgettable else encode(after)
+        if before.failing and not after.failing:
+            letter_writes[key] = None
+        if before.version and update.new_version:
+            history[book.history_key(after.id, before.version.number)] = encode(before.version)
+        is_stored = before.live and before.live.content_hash == work.content_hash and not before.failing
+        if work.computable and not is_stored:
+            texts[work.content_hash] = work.content
+    return {
+        Table.TEXTS: dict(pack_texts(texts)),
+        Table.HISTORY: history,
+        Table.LETTERS: letter_writes,
+        Table.ROWS: rows,
+    }

@@ -1,0 +1,134 @@
+"""Sends misses through a provider's batch API. The intent is stored first, so that no kill buys one twice."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+
+from memobeam.batching import batched_by_size
+from memobeam.compute.budget import Budget
+from memobeam.compute.memo import Memo
+from memobeam.errors import Stop, Transient
+from memobeam.ledger.book import Book, encode
+from memobeam.ledger.claims import BATCH_HOLDER, Claims, new_token
+from memobeam.ledger.texts import pack_texts
+from memobeam.settings import StepSettings
+from memobeam.steps import Step
+from memobeam.stores.base import Store, Table
+
+MOST_REQUESTS = 20_000
+MOST_CHARS = 24 << 20
+"""Well under the providers' limits: the payloads wait in memory, and in the store until they are answered."""
+
+STRIKES = 2
+
+
+class Intent(Struct):
+    tag: str
+    pipeline: str
+    step: str
+    settings: StepSettings
+    fingerprint: str
+    count: int
+    created: float
+    since: float
+    """The memo's `since` when the batch was sent."""
+    sender: str
+    batch_id: str | None = None
+
+
+def stored_intents(store: Store) -> list[Intent]:
+    return [msgspec.json.decode(value, type=Intent) for _, value in store.scan(Table.BATCHES, BATCH_HOLDER)]
+
+
+def payloads_key(tag: str) -> str:
+    return f"payloads/{tag}"
+
+
+def close_intent(store: Store, tag: str, keys: Mapping[str, str]) -> None:
+    held = [key for key, holder in store.get(Table.CLAIMS, keys).items() if holder == tag.encode()]
+    store.write({Table.CLAIMS: dict.fromkeys(held), Table.BATCHES: {tag: None, payloads_key(tag): None}})
+
+
+class BatchQueue:
+    def __init__(
+        self, book: Book, memo: Memo, claims: Claims, budget: Budget, settings: Mapping[str, StepSettings]
+    ) -> None:
+        self._book, self._claims, self._budget, self._settings = book, claims, budget, settings
+        self._memo = memo
+        self.strikes: Counter[str] = Counter()
+        """How often each key has come back from a batch with no answer."""
+        self.turn = asyncio.Lock()
+        self._unsent: dict[Step, dict[str, str]] = {}
+        self._tried: set[Step] = set()
+
+    def direct_keys(self, step: Step, keys: list[str]) -> list[str]:
+        """Those that should be sent as ordinary calls."""
+        if step.batch_api() is None:
+            return keys
+        direct = [key for key in keys if self.strikes[key] >= STRIKES]
+        if step not in self._tried:
+            self._tried.add(step)
+            # A batch reports a bad parameter only when it ends, so one call tries out each new definition.
+            if self._book.store.get_one(Table.BATCHES, f"tried/{step.fingerprint}") is None:
+                return direct or keys[:1]
+        return direct
+
+    async def add(self, step: Step, payloads: dict[str, str]) -> None:
+        """Takes over the claims on these keys. What the cap has no room for waits for the next round."""
+        unsent = self._unsent.setdefault(step, {})
+        for key, payload in payloads.items():
+            ceiling = step.ceiling([payload], batch_api=True)
+            if await self._budget.fits(ceiling):
+                self._budget.queued += ceiling
+                unsent[key] = payload
+        if left_out := payloads.keys() - unsent.keys():
+            await asyncio.to_thread(self._claims.release, left_out)
+            if not self._budget.queued:
+                raise self._budget.reached()
+        if len(unsent) >= MOST_REQUESTS or sum(map(len, unsent.values())) >= MOST_CHARS:
+            await asyncio.to_thread(self.send, step)
+
+    def send(self, only: Step | None = None) -> None:
+        for step in [only] if only else list(self._unsent):
+            api = step.batch_api()
+            assert api
+            items = self._unsent.pop(step).items()
+            for some in batched_by_size(
+                items, api.max_requests, api.max_payload_bytes, lambda item: len(item[1].encode())
+            ):
+                self._submit(step, dict(some))
+
+    def _submit(self, step: Step, payloads: dict[str, str]) -> None:
+        store, tag, api = self._book.store, BATCH_HOLDER + new_token(), step.batch_api()
+        assert api
+        intent = Intent(
+            tag,
+            self._book.name,
+            step.name,
+            self._settings[step.name],
+            step.fingerprint,
+            len(payloads),
+            time.time(),
+            self._memo.since,
+            self._claims.token,
+        )
+        store.write({Table.BATCHES: pack_texts({payloads_key(tag): encode(payloads).decode()})})
+        store.write(
+            {
+                Table.BATCHES: {tag: encode(intent), f"tried/{step.fingerprint}": b""},
+                Table.CLAIMS: dict.fromkeys(payloads, tag.encode()),
+            }
+        )
+        try:
+            intent.batch_id = api.submit(tag, payloads)
+        except Transient:
+            # The batch may exist. Collecting looks for it in the provider's list before anything is sent again.
+            intent.sender = ""
+        except Stop:
+            close_intent(store, tag, payloads)
+            raise
+        store.put_one(Table.BATCHES, tag, encode(intent))

@@ -1,0 +1,226 @@
+"""Gets one step's payloads answered: many at once, retried, and split until only the guilty one fails."""
+
+import asyncio
+import random
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+
+from memobeam.batching import batched_by_size
+from memobeam.compute.budget import Budget, OverCap
+from memobeam.errors import CallError, Refused, Stop, Transient
+from memobeam.ledger.tally import StepCounts, add_dollars
+from memobeam.steps.base import Answer, Step
+from memobeam.work import Failure
+
+Item = tuple[str, str]
+"""A memo key and its payload."""
+Replies = dict[str, Answer | Failure | None]
+
+FEWEST_ATTEMPTS = 3
+LONGEST_BACKOFF = 4.0
+THROTTLED_PATIENCE = 300.0
+SUSPECTS = 8
+"""This many failures with no success suggest that the fault is not in the records."""
+
+
+class Halt:
+    """Set once something would fail every call. Calls in flight finish, and no new one starts."""
+
+    def __init__(self) -> None:
+        self.error: BaseException | None = None
+        self._event = asyncio.Event()
+
+    def set(self, error: BaseException) -> None:
+        self.error = self.error or error
+        self._event.set()
+
+    def clear(self) -> None:
+        self.error = None
+        self._event.clear()
+
+    def check(self) -> None:
+        if self.error:
+            raise Stop(str(self.error))
+
+    async def sleep(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._event.wait(), seconds)
+        self.check()
+
+
+class Caller:
+    def __init__(
+        self,
+        step: Step,
+        budget: Budget,
+        halt: Halt,
+        patience: float,
+        deliver: Callable[[str, Replies], Awaitable[None]],
+    ) -> None:
+        self._step, self._budget, self._halt, self._patience, self._deliver = (
+            step,
+            budget,
+            halt,
+            patience,
+            deliver,
+        )
+        self.counts = StepCounts()
+        """Calls, tokens and dollars since the engine last took them."""
+        self._queue: deque[tuple[list[Item], float]] = deque()
+        self._workers: set[asyncio.Task[None]] = set()
+        # The first call goes alone. It shows up a dead key, fills the prompt cache and learns the rate limit.
+        self._window = 1
+        self._answered_at: float | None = None
+        self._suspects: Replies = {}
+        self._struggling: dict[object, str] = {}
+        self._probing = asyncio.Lock()
+        self._probed_at = float("-inf")
+
+    def send(self, items: Sequence[Item]) -> None:
+        step = self._step
+        groups = batched_by_size(items, step.max_batch, step.max_batch_chars, lambda item: len(item[1]))
+        self._queue.extend((group, self._patience) for group in groups)
+        self._start_workers()
+
+    async def idle(self) -> None:
+        while self._workers:
+            await asyncio.wait(self._workers)
+
+    def _start_workers(self) -> None:
+        for _ in range(min(len(self._queue), self._window - len(self._workers))):
+            self._workers.add(asyncio.create_task(self._work()))
+
+    def _open_window(self) -> None:
+        if self._window < self._step.concurrency:
+            self._window = self._step.concurrency
+            self._start_workers()
+
+    async def _work(self) -> None:
+        while self._queue or (self._suspects and len(self._workers) == 1):
+            replies = await self._replies(*self._queue.popleft()) if self._queue else self._take_suspects()
+            if replies:
+                await self._deliver(self._step.name, replies)
+        self._workers.discard(asyncio.current_task())
+
+    async def _replies(self, items: list[Item], patience: float) -> Replies:
+        try:
+            return await self._answer_or_split(items, patience)
+        except Exception as error:
+            self._halt.set(error)
+            return dict.fromkeys(key for key, _ in items) | self._take_suspects()
+
+    async def _answer_or_split(self, items: list[Item], patience: float) -> Replies:
+        try:
+            answers = await self._attempts([payload for _, payload in items], patience)
+            return {
+                key: answer for (key, _), answer in zip(items, answers, strict=True)
+            } | self._take_suspects()
+        except (CallError, OverCap) as error:
+            if isinstance(error, Transient):
+                await self._rule_out_outage(error)
+                patience = 0
+            if len(items) > 1:
+                self._queue.extendleft(
+                    [(items[len(items) // 2 :], patience), (items[: len(items) // 2], patience)]
+                )
+                self._start_workers()
+                return {}
+            if isinstance(error, OverCap):
+                raise
+            return await self._failed(items[0][0], error)
+
+    async def _attempts(self, payloads: list[str], patience: float) -> list[Answer]:
+        started, failures, billed, call = time.monotonic(), 0, 0, object()
+        try:
+            while True:
+                try:
+                    return await self._attempt(payloads)
+                except Transient as error:
+                    failures += 1
+                    billed += error.cost > 0
+                    self._struggling[call] = str(error)
+                    wait = error.retry_after or min(
+                        LONGEST_BACKOFF, 0.05 * 2 ** min(failures, 10)
+                    ) * random.uniform(0.5, 1)
+                    now = time.monotonic()
+                    if now + wait > max(started, self._answered_at or 0) + THROTTLED_PATIENCE + patience:
+                        raise self._outage(error) from None
+                    patient = error.throttled or failures < FEWEST_ATTEMPTS or now < started + patience
+                    if not patient or billed >= FEWEST_ATTEMPTS:
+                        self._stop_if_all_struggle(error, started)
+                        raise
+                    await self._halt.sleep(wait)
+        finally:
+            self._struggling.pop(call, None)
+
+    async def _attempt(self, payloads: list[str]) -> list[Answer]:
+        self._halt.check()
+        ceiling = self._step.ceiling(payloads) if self._budget.cap is not None else 0.0
+        await self._budget.reserve(ceiling)
+        cost: float | None = 0.0
+        try:
+            self._halt.check()
+            self.counts.calls += 1
+            answers = await self._step.run(payloads)
+            for answer in answers:
+                cost = add_dollars(cost, answer.cost)
+                self.counts.input_tokens += answer.input_tokens
+                self.counts.output_tokens += answer.output_tokens
+        except CallError as error:
+            cost = error.cost
+            self._open_window()
+            raise
+        finally:
+            self._budget.settle(ceiling, cost)
+            self.counts.cost = add_dollars(self.counts.cost, cost)
+        self._answered_at = time.monotonic()
+        self._open_window()
+        return answers
+
+    async def _failed(self, key: str, error: CallError) -> Replies:
+        failure = Failure(self._step.name, str(error), transient=isinstance(error, Transient), key=key)
+        if self._answered_at or self._step.probe is None:
+            return {key: failure}
+        # Nothing has worked yet. A bad setting would look just like this, and must make no dead letters.
+        if len(self._suspects) + 1 >= SUSPECTS:
+            await self._probe(
+                Stop(f"Step {self._step.name!r} fails on every record: {error} Fix its settings, then rerun.")
+            )
+            return self._take_suspects() | {key: failure}
+        self._suspects[key] = failure
+        return {}
+
+    def _take_suspects(self) -> Replies:
+        suspects, self._suspects = self._suspects, {}
+        return dict.fromkeys(suspects) if self._halt.error else suspects
+
+    async def _rule_out_outage(self, error: Transient) -> None:
+        if self._step.probe is not None:
+            await self._probe(self._outage(error))
+
+    def _stop_if_all_struggle(self, error: Transient, since: float) -> None:
+        """The only sign of an outage, for a step that cannot be probed."""
+        alike = sum(message == str(error) for message in self._struggling.values())
+        if (
+            self._step.probe is None
+            and alike >= min(SUSPECTS, max(2, self._window))
+            and (self._answered_at or 0) < since
+        ):
+            raise self._outage(error)
+
+    async def _probe(self, verdict: Stop) -> None:
+        assert self._step.probe is not None
+        asked = time.monotonic()
+        async with self._probing:
+            if self._probed_at < asked:
+                try:
+                    await self._attempts([self._step.probe], min(self._patience, 2.0))
+                except (Refused, Transient):
+                    self._halt.set(verdict)
+                    raise verdict from None
+                self._probed_at = time.monotonic()
+
+    def _outage(self, error: Transient) -> Stop:
+        return Stop(f"Step {self._step.name!r} gets no answers: {error} Rerun when the service is back.")

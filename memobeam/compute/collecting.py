@@ -1,0 +1,97 @@
+"""Moves the answers of ended provider batches into the memo."""
+
+import time
+from contextlib import suppress
+
+import msgspec
+
+from memobeam.batching import batched
+from memobeam.compute.batches import STRIKES, Intent, close_intent, payloads_key, stored_intents
+from memobeam.compute.memo import Memo
+from memobeam.errors import CallError, ConfigError, Refused, Transient
+from memobeam.ledger.tally import Tally, add_dollars
+from memobeam.ledger.texts import unpack_text
+from memobeam.runtime import Runtime
+from memobeam.steps import Step, build_step
+from memobeam.steps.base import Answer, BatchApi
+from memobeam.stores.base import LEASE_SECONDS, Table
+
+
+def collect_batches(runtime: Runtime) -> int:
+    """Returns how many requests are still waiting at the provider."""
+    intents = stored_intents(runtime.store)
+    known = {intent.batch_id for intent in intents}
+    waiting = 0
+    for intent in intents:
+        step = _step_of(intent, runtime)
+        api = step and step.batch_api()
+        if not step or not api:
+            continue
+        # A provider that does not answer now is asked again later. The intent keeps its claims meanwhile.
+        with suppress(Transient):
+            batch_ids = [intent.batch_id] if intent.batch_id else _find_orphan(intent, api, known, runtime)
+            if (
+                batch_ids is not None
+                and all(map(api.ended, batch_ids))
+                and _collect(intent, api, batch_ids, runtime)
+            ):
+                continue
+        waiting += intent.count
+    return waiting
+
+
+def _step_of(intent: Intent, runtime: Runtime) -> Step | None:
+    """The step that can read the batch: one of today's, or else this pipeline's as it was."""
+    steps = list(runtime.steps.by_name.values())
+    if intent.pipeline == runtime.book.name and all(step.fingerprint != intent.fingerprint for step in steps):
+        with suppress(ConfigError):
+            steps.append(build_step(intent.step, intent.settings, runtime.config.folder))
+    return next((step for step in steps if step.fingerprint == intent.fingerprint), None)
+
+
+def _find_orphan(intent: Intent, api: BatchApi, known: set[str | None], runtime: Runtime) -> list[str] | None:
+    """The batches that an intent with no recorded id may have made. None while it is too early to say."""
+    if intent.sender and runtime.store.alive([intent.sender]):
+        return None
+    found = [
+        batch for batch in api.candidates(intent.tag, intent.count, intent.created) if batch not in known
+    ]
+    return found if found or time.time() > intent.created + LEASE_SECONDS else None
+
+
+def _collect(intent: Intent, api: BatchApi, batch_ids: list[str], runtime: Runtime) -> bool:
+    store, claim = runtime.store, [f"collect/{intent.tag}"]
+    if runtime.claims.acquire(claim):
+        return False
+    try:
+        if packed := store.get_one(Table.BATCHES, payloads_key(intent.tag)):
+            payloads = msgspec.json.decode(unpack_text(packed), type=dict[str, str])
+            for batch_id in batch_ids:
+                for outcomes in batched(api.results(batch_id, payloads), 500):
+                    _store_outcomes(intent, dict(outcomes), runtime)
+            close_intent(store, intent.tag, payloads)
+    finally:
+        runtime.claims.release(claim)
+    return True
+
+
+def _store_outcomes(intent: Intent, outcomes: dict[str, Answer | CallError], runtime: Runtime) -> None:
+    memo, tally = Memo(runtime.store, since=intent.since), Tally()
+    counts, answers = tally.step(intent.step), {}
+    # An earlier collection may have been killed half way.
+    for key in outcomes.keys() - memo.lookup(outcomes).keys():
+        outcome = outcomes[key]
+        counts.cost = add_dollars(counts.cost, outcome.cost)
+        runtime.budget.settle(0, outcome.cost)
+        if isinstance(outcome, Answer):
+            answers[key] = outcome
+            counts.input_tokens += outcome.input_tokens
+            counts.output_tokens += outcome.output_tokens
+        elif runtime.batches:
+            # Only a direct call can repair a billed answer, so that kind gets no second batch.
+            runtime.batches.strikes[key] += STRIKES if outcome.cost else 1
+    memo.save(answers)
+    runtime.refusals.save({key: str(error) for key, error in outcomes.items() if isinstance(error, Refused)})
+    counts.computed = len(answers)
+    runtime.prepaid.update(answers)
+    runtime.count(tally)

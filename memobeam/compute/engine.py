@@ -1,0 +1,221 @@
+"""Resolves memo misses on an event loop of its own: claim the key, look again, call, store."""
+
+import asyncio
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Mapping
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from memobeam.compute.batches import BatchQueue
+from memobeam.compute.budget import Budget
+from memobeam.compute.caller import Caller, Halt, Replies
+from memobeam.compute.lookup import Outcome, Payloads, light
+from memobeam.compute.memo import Entry, Memo
+from memobeam.compute.peers import Peers
+from memobeam.compute.refusals import Refusals
+from memobeam.errors import Stop
+from memobeam.ledger.claims import BATCH_HOLDER, Claims
+from memobeam.ledger.tally import StepCounts, Tally
+from memobeam.recipe import Steps
+from memobeam.steps.base import Answer
+from memobeam.work import Failure
+
+T = TypeVar("T")
+POLL_SECONDS = 0.2
+
+
+class Resolution:
+    """The outcomes of one submission, as they come in."""
+
+    def __init__(self) -> None:
+        self.outcomes: dict[str, Outcome] = {}
+        self.bought: set[str] = set()
+        self.outstanding = 0
+        self.future: Future[Resolution] = Future()
+
+
+class Engine:
+    def __init__(
+        self,
+        steps: Steps,
+        memo: Memo,
+        claims: Claims,
+        refusals: Refusals,
+        budget: Budget,
+        count: Callable[[Tally], None],
+        *,
+        retry_for: float,
+        batches: BatchQueue | None = None,
+    ) -> None:
+        self._steps, self._memo, self._claims, self._refusals = steps, memo, claims, refusals
+        self._count, self._batches = count, batches
+        self.halt = Halt()
+        self._callers = {
+            name: Caller(step, budget, self.halt, retry_for, self._deliver)
+            for name, step in steps.by_name.items()
+        }
+        self._peers = Peers(claims)
+        self._waiting: dict[str, list[Resolution]] = {}
+        self._unsaved: dict[str, Replies] = {}
+        self._saving: asyncio.Task[None] | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._loop = _new_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True, name="memobeam-calls")
+        self._thread.start()
+
+    def submit(self, misses: Payloads) -> Future[Resolution]:
+        resolution = Resolution()
+        self._loop.call_soon_threadsafe(self._accept, misses, resolution)
+        return resolution.future
+
+    def stop(self, error: BaseException) -> None:
+        self._loop.call_soon_threadsafe(self.halt.set, error)
+
+    async def _drained(self) -> None:
+        while self._waiting or self._tasks:
+            await asyncio.sleep(0.01)
+
+    def resume(self) -> None:
+        async def clear() -> None:
+            if self.halt.error:
+                await self._drained()
+                self.halt.clear()
+
+        self._wait_for(clear())
+
+    def close(self) -> None:
+        async def close_steps() -> None:
+            # Calls in flight are paid for, so their answers are stored first.
+            self.halt.set(Stop("The job has ended."))
+            await self._drained()
+            for step in self._steps.by_name.values():
+                await step.close()
+
+        self._wait_for(close_steps())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        self._peers.close()
+
+    def _wait_for(self, coroutine: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _stored(self, function: Callable[..., T], *arguments: Any) -> T:
+        return (
+            await asyncio.to_thread(function, *arguments) if self._memo.store.remote else function(*arguments)
+        )
+
+    def _accept(self, misses: Payloads, resolution: Resolution) -> None:
+        for name, payloads in misses.items():
+            # A key that is already on its way is only waited for.
+            new = {key: payload for key, payload in payloads.items() if key not in self._waiting}
+            for key in payloads:
+                self._waiting.setdefault(key, []).append(resolution)
+            resolution.outstanding += len(payloads)
+            if new:
+                task = asyncio.create_task(self._obtain(name, new))
+                self._tasks.add(task)
+                task.add_done_callback(self._tasks.discard)
+
+    def _settle(self, name: str, outcomes: Mapping[str, Outcome], *, bought: bool = False) -> None:
+        for key, outcome in outcomes.items():
+            resolutions = self._waiting.pop(key)
+            if isinstance(outcome, Entry):
+                outcome = light(outcome, name, self._steps)
+                if bought:
+                    resolutions[0].bought.add(key)
+            for resolution in resolutions:
+                resolution.outcomes[key] = outcome
+                resolution.outstanding -= 1
+                if not resolution.outstanding:
+                    resolution.future.set_result(resolution)
+
+    async def _obtain(self, name: str, payloads: dict[str, str]) -> None:
+        """Sends what this process can claim, and waits for whoever holds the rest."""
+        try:
+            while payloads:
+                self.halt.check()
+                known, ours = await self._stored(self._claim, name, list(payloads))
+                self._settle(name, known)
+                for key in known:
+                    del payloads[key]
+                if ours and self._batches:
+                    await self._queue_in_batch(name, ours, payloads)
+                else:
+                    self._callers[name].send([(key, payloads.pop(key)) for key in ours])
+                if payloads:
+                    await self.halt.sleep(POLL_SECONDS)
+        except Exception as error:
+            self.halt.set(error)
+            self._settle(name, dict.fromkeys(payloads))
+
+    def _claim(self, name: str, keys: list[str]) -> tuple[dict[str, Outcome], list[str]]:
+        self._peers.join(self._steps.by_name[name])
+        taken = self._claims.acquire(keys)
+        # Someone may have stored an answer and let go between our lookup and our claim.
+        try:
+            known: dict[str, Outcome] = dict(self._memo.lookup(keys))
+            for key, error in self._refusals.lookup([key for key in keys if key not in known]).items():
+                known[key] = Failure(name, error, key=key, tried=False)
+        except Exception:
+            self._claims.release([key for key in keys if key not in taken])
+            raise
+        self._claims.release(known.keys() - taken.keys())
+        queued = {key: None for key, holder in taken.items() if holder.startswith(BATCH_HOLDER)}
+        return queued | known, [key for key in keys if key not in taken and key not in known]
+
+    async def _queue_in_batch(self, name: str, keys: list[str], payloads: dict[str, str]) -> None:
+        assert self._batches
+        step, caller = self._steps.by_name[name], self._callers[name]
+        async with self._batches.turn:
+            direct = await self._stored(self._batches.direct_keys, step, keys)
+            caller.send([(key, payloads.pop(key)) for key in direct])
+            if queued := {key: payloads[key] for key in keys if key in payloads}:
+                await caller.idle()
+                self.halt.check()
+                await self._batches.add(step, queued)
+        for key in queued:
+            del payloads[key]
+        self._settle(name, dict.fromkeys(queued))
+
+    async def _deliver(self, name: str, replies: Replies) -> None:
+        """Returns once the replies are stored, so that a kill loses no more than the calls in flight."""
+        self._unsaved.setdefault(name, {}).update(replies)
+        self._saving = self._saving or asyncio.create_task(self._save())
+        await self._saving
+
+    async def _save(self) -> None:
+        # Answers that arrive together share one write.
+        await asyncio.sleep(0.02 if self._memo.store.remote else 0)
+        unsaved, self._unsaved, self._saving = self._unsaved, {}, None
+        for name, replies in unsaved.items():
+            outcomes: dict[str, Outcome] = dict.fromkeys(replies)
+            try:
+                outcomes = await self._stored(self._store_replies, replies)
+            except Exception as error:
+                self.halt.set(error)
+                self._claims.release_later(replies)
+            caller = self._callers[name]
+            counts, caller.counts = caller.counts, StepCounts()
+            counts.computed = sum(isinstance(reply, Answer) for reply in replies.values())
+            self._count(Tally(steps={name: counts}))
+            self._settle(name, outcomes, bought=True)
+
+    def _store_replies(self, replies: Replies) -> dict[str, Outcome]:
+        answers = {key: reply for key, reply in replies.items() if isinstance(reply, Answer)}
+        others = {key: reply for key, reply in replies.items() if not isinstance(reply, Answer)}
+        entries = self._memo.save(answers) if answers else {}
+        self._refusals.save(
+            {key: reply.error for key, reply in others.items() if reply and not reply.transient}
+        )
+        self._claims.release(others)
+        return {**entries, **others}
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()

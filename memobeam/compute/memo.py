@@ -1,0 +1,82 @@
+"""Answers by memo key. An answer never changes: buying it again makes a new generation beside the old."""
+
+import time
+from collections.abc import Collection, Mapping
+
+import msgspec
+from msgspec import Struct
+
+from memobeam.errors import Stop
+from memobeam.ledger.model import Ref
+from memobeam.steps.base import Answer
+from memobeam.stores.base import Store, Table
+
+
+class Entry(Struct, array_like=True, gc=False):
+    generation: int
+    created: float
+    cost: float | None
+    standalone: bool
+    """Made by `Memoize`. No row points at it, so `gc` cannot tell whether it is in use, and keeps it."""
+    value: bytes
+
+
+encode_entry = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Entry).decode
+
+
+def slot(key: str, generation: int) -> str:
+    """Where a generation lives once a later one has taken the key."""
+    return f"{key}.{generation}"
+
+
+class Memo:
+    def __init__(self, store: Store, *, since: float = 0.0, standalone: bool = False) -> None:
+        self.store = store
+        self.since = since
+        """Answers older than this count as absent: a --full-reprocess is under way."""
+        self._standalone = standalone
+
+    def entries(self, keys: Collection[str]) -> dict[str, Entry]:
+        try:
+            return {key: _decode(value) for key, value in self.store.get(Table.MEMO, keys).items()}
+        except msgspec.DecodeError as error:
+            raise Stop(
+                f"The store {self.store.name} is corrupt: an answer cannot be read ({error})."
+            ) from None
+
+    def lookup(self, keys: Collection[str]) -> dict[str, Entry]:
+        return {key: entry for key, entry in self.entries(keys).items() if entry.created >= self.since}
+
+    def values(self, refs: Collection[Ref]) -> dict[tuple[str, int], bytes]:
+        """By key and generation. An answer that is gone is left out."""
+        latest = self.entries({ref.key for ref in refs})
+        found = {(key, entry.generation): entry.value for key, entry in latest.items()}
+        older = {
+            slot(ref.key, ref.generation): ref.key for ref in refs if (ref.key, ref.generation) not in found
+        }
+        return found | {
+            (older[name], entry.generation): entry.value for name, entry in self.entries(older).items()
+        }
+
+    def save(self, answers: Mapping[str, Answer]) -> dict[str, Entry]:
+        """Stores answers whose keys the caller has claimed, and gives up those claims."""
+        earlier = self.entries(answers) if self.since else {}
+        now = max(time.time(), self.since)
+        entries = {
+            key: Entry(
+                earlier[key].generation + 1 if key in earlier else 0,
+                now,
+                answer.cost,
+                self._standalone,
+                answer.value,
+            )
+            for key, answer in answers.items()
+        }
+        if earlier:
+            self.store.write(
+                {Table.MEMO: {slot(key, old.generation): encode_entry(old) for key, old in earlier.items()}}
+            )
+        packed = {key: encode_entry(entry) for key, entry in entries.items()}
+        self.store.write({Table.MEMO: packed, Table.CLAIMS: dict.fromkeys(answers)})
+        return entries

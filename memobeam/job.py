@@ -1,0 +1,60 @@
+"""One execution of a pipeline, as it travels to workers. It holds settings, and never a key."""
+
+import getpass
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
+
+from memobeam.config import Config
+from memobeam.ledger.claims import new_token
+from memobeam.settings import DEFAULT_MAX_COST
+
+if TYPE_CHECKING:
+    from memobeam.runtime import Runtime
+
+
+def os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"
+
+
+class Job(Struct):
+    config: Config
+    kind: str = "update"
+    """The command, as runs and audit entries show it."""
+    actor: str = field(default_factory=os_user)
+    note: str | None = None
+    max_cost: float | Literal["none"] | None = None
+    batch_api: bool = False
+    full_reprocess: bool = False
+    reset: bool = False
+    allow_deletes: bool = False
+    distributed: bool = False
+    """Whether workers run it with no driver, as on Dataflow."""
+    project_files: bytes | None = None
+    """For workers on other machines: a zip of the files that the steps need from the config's folder."""
+    id: str = field(default_factory=new_token)
+
+    @property
+    def continuous(self) -> bool:
+        return self.kind in ("live", "stream")
+
+    @property
+    def replays_bundles(self) -> bool:
+        return self.distributed and self.continuous
+
+    @property
+    def chosen_cap(self) -> float | Literal["none"] | None:
+        return self.config.settings.max_cost if self.max_cost is None else self.max_cost
+
+    @property
+    def cap(self) -> float | None:
+        chosen = self.chosen_cap
+        return DEFAULT_MAX_COST if chosen is None else None if chosen == "none" else chosen
+
+    def open(self) -> "Runtime":
+        from memobeam.runtime import Runtime
+
+        return Runtime(self)

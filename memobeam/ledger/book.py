@@ -1,0 +1,157 @@
+"""One pipeline's part of a store: its keys, and typed access to its state, rows and history."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from memobeam.keys import digest, short_hash
+from memobeam.ledger.claims import Claims
+from memobeam.ledger.model import Row, Version
+from memobeam.stores.base import LEASE_SECONDS, Store, Table, prefix_end
+
+SHARDS = 256
+LANES = 64
+"""Rows are locked by lane, a run of shards, so that one commit needs few claims."""
+
+LANE_PATIENCE = 300.0
+
+T = TypeVar("T")
+encode = msgspec.json.Encoder().encode
+decode_row = msgspec.json.Decoder(Row).decode
+
+
+class State(Struct):
+    """Written only under the pipeline's lock."""
+
+    name: str
+    family: str
+    """Starts every epoch that this pipeline gives a target."""
+    epoch: str = ""
+    target: str = ""
+    source: str = ""
+    recipe: str = ""
+    settled: str | None = None
+    """The settings under which the units and sightings agree with the rows. None while a scan changes them."""
+    records: int = 0
+    reprocessed: float = 0.0
+    """When the last --full-reprocess began."""
+    reprocessing: bool = False
+
+
+class StepRecipe(Struct):
+    kind: str
+    inputs: list[str]
+    fingerprint: str
+    definition: dict[str, Any]
+    presentation: dict[str, Any]
+
+
+class Recipe(Struct):
+    """The steps as they were when some rows were made."""
+
+    id: str
+    steps: dict[str, StepRecipe]
+    first_used: float = 0.0
+
+
+def changed_settings(old: StepRecipe, new: StepRecipe) -> dict[str, tuple[Any, Any]]:
+    """Each setting that differs, with its two values."""
+    before, after = ({**step.definition, **step.presentation, "inputs": step.inputs} for step in (old, new))
+    # Through JSON, as one of the two may have been.
+    return {
+        key: (before.get(key), after.get(key))
+        for key in before | after
+        if digest(before.get(key)) != digest(after.get(key))
+    }
+
+
+def shard_of(record_id: str) -> int:
+    return int(short_hash(record_id)[:2], 16)
+
+
+def lane_of(record_id: str) -> int:
+    return shard_of(record_id) * LANES // SHARDS
+
+
+class Book:
+    def __init__(self, store: Store, name: str) -> None:
+        self.store = store
+        self.name = name
+        self.prefix = f"{name}/"
+        self.lock = f"pipeline/{name}"
+        self._recipes: dict[str, Recipe] = {}
+
+    def key(self, record_id: str) -> str:
+        return self.prefix + short_hash(record_id)
+
+    def shard_key(self, shard: int) -> str:
+        return f"{self.prefix}{shard:02x}"
+
+    def history_key(self, record_id: str, number: int) -> str:
+        return f"{self.key(record_id)}/{number:08}"
+
+    def read(self, table: Table, key: str, shape: type[T]) -> T | None:
+        value = self.store.get_one(table, key)
+        return None if value is None else msgspec.json.decode(value, type=shape)
+
+    def state(self) -> State | None:
+        return self.read(Table.PIPELINES, self.name, State)
+
+    def save_state(self, state: State) -> None:
+        self.store.put_one(Table.PIPELINES, self.name, encode(state))
+
+    def recipe(self, recipe_id: str) -> Recipe:
+        if recipe_id not in self._recipes:
+            stored = self.read(Table.RECIPES, self.prefix + recipe_id, Recipe)
+            self._recipes[recipe_id] = stored or Recipe(recipe_id, {})
+        return self._recipes[recipe_id]
+
+    def save_recipe(self, recipe: Recipe) -> None:
+        if self.store.get_one(Table.RECIPES, self.prefix + recipe.id) is None:
+            self.store.put_one(Table.RECIPES, self.prefix + recipe.id, encode(recipe))
+        self._recipes[recipe.id] = recipe
+
+    def rows(self, ids: Iterable[str]) -> dict[str, Row]:
+        found = self.store.get(Table.ROWS, [self.key(record_id) for record_id in ids])
+        return {row.id: row for row in map(decode_row, found.values())}
+
+    def rows_in(self, shards: range = range(SHARDS)) -> Iterator[Row]:
+        start, stop = self.shard_key(shards[0]), prefix_end(self.shard_key(shards[-1]))
+        return (decode_row(value) for _, value in self.store.between(Table.ROWS, start, stop))
+
+    def live_rows(self) -> Iterator[Row]:
+        return (row for row in self.rows_in() if row.live)
+
+    def versions(
+        self, wanted: Collection[tuple[str, int]], rows: Mapping[str, Row]
+    ) -> dict[tuple[str, int], Version]:
+        """By id and number, given those ids' rows. A version that `gc` has freed is left out."""
+        current = {(row.id, row.version.number): row.version for row in rows.values() if row.version}
+        keys = {self.history_key(*version): version for version in wanted if version not in current}
+        earlier = self.store.get(Table.HISTORY, keys)
+        return current | {
+            keys[key]: msgspec.json.decode(value, type=Version) for key, value in earlier.items()
+        }
+
+    def history(self, row: Row) -> list[Version]:
+        """Oldest first, ending with the current version."""
+        earlier = self.store.scan(Table.HISTORY, self.key(row.id) + "/")
+        versions = [msgspec.json.decode(value, type=Version) for _, value in earlier]
+        current = row.version
+        return (
+            [*(version for version in versions if version.number < current.number), current]
+            if current
+            else []
+        )
+
+    def lock_pipeline(self, claims: Claims, holder: str | None = None) -> None:
+        """Waits just long enough to see the lease of a killed holder lapse."""
+        busy = f"Another update of the pipeline {self.name!r} is running. Rerun when it has finished."
+        claims.acquire_all([self.lock], LEASE_SECONDS + 1 if self.store.remote else 2, busy, holder)
+
+    def lock_lanes(self, claims: Claims, lanes: Collection[int]) -> AbstractContextManager[None]:
+        busy = f"Another process has held rows of the pipeline {self.name!r} for minutes. Stop it and rerun."
+        return claims.holding([f"rows/{self.prefix}{lane}" for lane in lanes], LANE_PATIENCE, busy)

@@ -1,0 +1,118 @@
+"""What the store knows about a record. Array-like structs are stored by position: only ever append fields."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+Origin = Literal["scan", "object", "stream"]
+"""What brought a record: a scan of the source, a Cloud Storage notification, or a message of its own."""
+
+Change = Literal["create", "edit", "metadata_change", "owner_change", "archive", "recompute"]
+
+
+class Ref(Struct, array_like=True, gc=False):
+    """Points at one immutable answer in the memo."""
+
+    key: str
+    generation: int = 0
+    cost: float | None = 0.0
+    start: int = 0
+    end: int = 0
+
+
+class Result(Struct, array_like=True, gc=False, omit_defaults=True):
+    """One step's outcome for one record. With no refs, the step's value is null."""
+
+    refs: list[Ref]
+    how: Literal["computed", "reused", "kept"] = "reused"
+    run: str = ""
+    label: Any = None
+    """A classify step's value, kept here because `min_score` shapes it outside the memo."""
+    basis: str | None = None
+    """For a kept result, the hash of the text that the model really saw."""
+
+
+class Position(Struct, array_like=True, gc=False):
+    """Which state of a source record something answers, and where that state stands in order."""
+
+    record_hash: str
+    """Empty for a removal."""
+    source: str
+    recipe: str
+    ordinal: str | None = None
+    origin: Origin = "scan"
+    at: float = 0.0
+    """When the source was read."""
+
+
+class Version(Struct, array_like=True, gc=False, omit_defaults=True):
+    number: int
+    change: Change
+    run: str
+    at: float
+    source: str
+    content_hash: str
+    """Empty once the record is removed."""
+    fields: dict[str, Any]
+    results: dict[str, Result]
+    recipe: str
+    op: str | None = None
+    restored_from: int | None = None
+    """The version that a rollback brought back; 0 for the time before the record's first."""
+
+
+class Row(Struct, array_like=True, gc=False, omit_defaults=True):
+    id: str
+    version: Version | None = None
+    seen: Position | None = None
+    """What `version` answers. A rollback changes the version and leaves this, so that no update undoes it."""
+    failing: Position | None = None
+    """A later state that could not be processed. While it is set, the row is stale."""
+
+    @property
+    def live(self) -> Version | None:
+        return self.version if self.version and self.version.content_hash else None
+
+
+class Operation(Struct, frozen=True, gc=False, omit_defaults=True):
+    """What a record or message says about the action that changed it."""
+
+    op_id: str | None = None
+    op_type: str | None = None
+    op_summary: str | None = None
+    actor_id: str | None = None
+    workspace_id: str | None = None
+
+
+class Event(Struct, array_like=True, gc=False, omit_defaults=True):
+    """An entry of the change feed."""
+
+    id: str
+    number: int
+    change: Change
+    content_hash: str
+    op: Operation | None = None
+
+
+class Page(Struct):
+    """The ids of one commit. It waits in the journal, and moves to the change feed once the rows are stored."""
+
+    run: str
+    kind: str
+    actor: str
+    reason: str | None
+    at: float
+    events: list[Event]
+    others: list[str] = []
+    """Ids whose target rows are rewritten without a new version."""
+
+
+class AuditEntry(Struct):
+    op_id: str
+    op_type: str
+    actor_id: str
+    workspace_id: str | None
+    occurred_at: float
+    op_summary: str
+    affected_record_count: int
+    run: str

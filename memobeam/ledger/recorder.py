@@ -1,0 +1,109 @@
+"""This process's view of the current run: counts as they come, saved each second for others to watch."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+from memobeam.errors import Stop
+from memobeam.ledger import runs
+from memobeam.ledger.book import Book, encode
+from memobeam.ledger.runs import Run
+from memobeam.ledger.tally import Tally
+from memobeam.stores.base import Table
+
+SAVE_SECONDS = 1.0
+
+
+class Recorder:
+    """With an `interval`, as in live and stream modes, a run begins with the first work and ends that long after."""
+
+    def __init__(
+        self, book: Book, writer: str, begin: Callable[[], Run], *, interval: float | None = None
+    ) -> None:
+        self._book, self._writer, self._begin, self._interval = book, writer, begin, interval
+        self.run: Run | None = None
+        self.tally = Tally()
+        self.on_change: Callable[[Tally], None] = lambda _: None
+        self.on_end: Callable[[Run], None] = lambda _: None
+        self._counting = threading.RLock()
+        self._storing = threading.RLock()
+        self._users = 0
+        self._unsaved = False
+        self._closed = threading.Event()
+        threading.Thread(target=self._tick, daemon=True, name="memobeam-recorder").start()
+
+    def begin(self) -> Run:
+        with self._storing:
+            self.run = self.run or self._begin()
+            return self.run
+
+    @contextmanager
+    def current(self) -> Iterator[Run]:
+        """The run stays open within the block, so that the change feed never grows behind a follower."""
+        with self._storing:
+            self._roll()
+            run = self.begin()
+            self._users += 1
+        try:
+            yield run
+        finally:
+            with self._storing:
+                self._users -= 1
+
+    def add(self, tally: Tally) -> None:
+        with self._counting:
+            self.tally.add(tally)
+            self._unsaved = True
+            self.on_change(self.tally)
+
+    def save(self) -> None:
+        with self._storing:
+            if self._unsaved and (self.run or self._interval):
+                with self._counting:
+                    snapshot, self._unsaved = encode(self.tally), False
+                try:
+                    runs.save_tally(self._book, self.begin().id, self._writer, snapshot)
+                except Stop:
+                    self._unsaved = True
+                    raise
+
+    def end(self, adjust: Callable[[Tally], None] = lambda _: None) -> Run:
+        """Closes the run with the counts of all of its processes, which `adjust` may complete."""
+        with self._storing:
+            run = self.begin()
+            total = runs.progress(self._book, run.id, without=self._writer)
+            letters = self._book.store.count(Table.LETTERS, self._book.prefix)
+            with self._counting:
+                total.add(self.tally)
+                total.records.still_failing = max(0, letters - total.records.failed)
+                adjust(total)
+                runs.end_run(self._book, run, total)
+                self.tally, self.run, self._unsaved = Tally(), None, False
+            self.on_end(run)
+            return run
+
+    def _roll(self) -> None:
+        if (
+            self._interval
+            and self.run
+            and not self._users
+            and time.time() > self.run.started + self._interval
+        ):
+            self.end()
+
+    def _tick(self) -> None:
+        while not self._closed.wait(SAVE_SECONDS):
+            # The work itself will meet the same fault, and report it.
+            with suppress(Stop), self._storing:
+                if not self._closed.is_set():
+                    self.save()
+                    self._roll()
+
+    def close(self) -> None:
+        with self._storing:
+            self._closed.set()
+            with suppress(Stop):
+                self.save()
+                if self._interval and self.run:
+                    self.end()

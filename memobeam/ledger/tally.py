@@ -1,0 +1,103 @@
+"""The counts of a run. Each process keeps its own, and they add up."""
+
+import math
+from typing import Any, TypeVar
+
+from msgspec import Struct, field
+from msgspec.structs import asdict
+
+BUCKETS_PER_DOUBLING = 4
+
+
+class RecordCounts(Struct):
+    added: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    deleted: int = 0
+    failed: int = 0
+    still_failing: int = 0
+
+
+class StepCounts(Struct):
+    computed: int = 0
+    reused: int = 0
+    kept: int = 0
+    failed: int = 0
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = 0.0
+    saved: float | None = 0.0
+
+
+C = TypeVar("C", RecordCounts, StepCounts)
+
+
+def add_dollars(one: float | None, other: float | None) -> float | None:
+    """An unknown price makes the sum unknown."""
+    return None if one is None or other is None else one + other
+
+
+def _summed(one: C, other: C) -> C:
+    others = asdict(other)
+    return type(one)(**{name: add_dollars(value, others[name]) for name, value in asdict(one).items()})  # type: ignore[arg-type]
+
+
+class Tally(Struct, omit_defaults=True):
+    records: RecordCounts = field(default_factory=RecordCounts)
+    steps: dict[str, StepCounts] = {}
+    planned: int = 0
+    done: int = 0
+    skipped_files: int = 0
+    delays: dict[int, int] = {}
+    """A histogram of seconds from source change to row, on a log scale."""
+    worst_delay: float = 0.0
+    stopped: str | None = None
+
+    def step(self, name: str) -> StepCounts:
+        return self.steps.get(name) or self.steps.setdefault(name, StepCounts())
+
+    def note_delay(self, seconds: float) -> None:
+        bucket = round(BUCKETS_PER_DOUBLING * math.log2(max(seconds, 0.001)))
+        self.delays[bucket] = self.delays.get(bucket, 0) + 1
+        self.worst_delay = max(self.worst_delay, seconds)
+
+    def add(self, other: "Tally") -> None:
+        self.records = _summed(self.records, other.records)
+        for name, counts in other.steps.items():
+            self.steps[name] = _summed(self.step(name), counts)
+        for name in ("planned", "done", "skipped_files"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for bucket, count in other.delays.items():
+            self.delays[bucket] = self.delays.get(bucket, 0) + count
+        self.worst_delay = max(self.worst_delay, other.worst_delay)
+        self.stopped = self.stopped or other.stopped
+
+    def summary(self) -> dict[str, Any]:
+        """The part of a run report that `update` and `plan` share."""
+        total = StepCounts()
+        for counts in self.steps.values():
+            total = _summed(total, counts)
+        return {
+            "cost": _rounded(total.cost),
+            "saved": _rounded(total.saved),
+            "records": asdict(self.records),
+            "steps": {
+                name: asdict(counts) | {"cost": _rounded(counts.cost), "saved": _rounded(counts.saved)}
+                for name, counts in self.steps.items()
+            },
+            "skipped_files": self.skipped_files,
+        }
+
+    def freshness(self) -> dict[str, float] | None:
+        left = sum(self.delays.values()) / 2
+        for bucket in sorted(self.delays):
+            left -= self.delays[bucket]
+            if left <= 0:
+                median = min(2 ** (bucket / BUCKETS_PER_DOUBLING), self.worst_delay)
+                return {"median_seconds": round(median, 3), "worst_seconds": round(self.worst_delay, 3)}
+        return None
+
+
+def _rounded(dollars: float | None) -> float | None:
+    return None if dollars is None else round(dollars, 10)

@@ -1,0 +1,32 @@
+"""Texts, stored once for each content hash, whichever pipelines and versions use them."""
+
+from collections.abc import Callable, Collection
+
+import zstandard
+
+from memobeam.keys import short_hash
+from memobeam.stores.base import Store, Table
+
+
+def pack_texts(texts: dict[str, str]) -> dict[str, bytes]:
+    compress = zstandard.ZstdCompressor(level=1).compress
+    return {key: compress(text.encode()) for key, text in texts.items()}
+
+
+def unpack_text(packed: bytes) -> str:
+    return zstandard.decompress(packed).decode()
+
+
+def load_texts(store: Store, hashes: Collection[str]) -> dict[str, str]:
+    return {key: unpack_text(value) for key, value in store.get(Table.TEXTS, hashes).items()}
+
+
+def remember_text(store: Store, name: str, extract: Callable[[], str], *, save: bool) -> str:
+    """The text of a PDF or the like, extracted once for each `name`."""
+    key = f"extracted/{short_hash(name)}"
+    text = load_texts(store, [key]).get(key)
+    if text is None:
+        text = extract()
+        if save:
+            store.write({Table.TEXTS: pack_texts({key: text})})
+    return text

@@ -1,0 +1,190 @@
+"""What `update` would do and cost: its own scan, lookups and decisions, with no call and no write."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import replace
+
+from memobeam.batching import batched_by_size
+from memobeam.commit.decide import Moment, decide
+from memobeam.commit.repair import needs_rebuild
+from memobeam.commit.writer import count_updates, failure_letters
+from memobeam.compute.lookup import Outcome, apply_outcomes, look_up
+from memobeam.errors import Stop
+from memobeam.ledger.book import State, changed_settings
+from memobeam.ledger.letters import stored_letters
+from memobeam.ledger.model import Row
+from memobeam.ledger.runs import Run, status_of
+from memobeam.ledger.tally import StepCounts, Tally, add_dollars
+from memobeam.runtime import Runtime
+from memobeam.scan.guards import check_scan
+from memobeam.scan.local import LocalScan
+from memobeam.scan.start import count_unchanged, plan_scan
+from memobeam.scan.units import unit_letters
+from memobeam.work import BATCH_CHARS, BATCH_RECORDS, Failure, Work, work_size
+
+
+@contextmanager
+def scanned(runtime: Runtime) -> Iterator[LocalScan]:
+    """The scan that an update would make now."""
+    state = runtime.book.state() or State(runtime.book.name, "")
+    if runtime.job.full_reprocess and not state.reprocessing:
+        state = replace(state, reprocessed=time.time(), reprocessing=True)
+    runtime.adopt(state)
+    with LocalScan(runtime, plan_scan(runtime, state)) as found:
+        found.run()
+        yield found
+
+
+def pending_works(runtime: Runtime, found: LocalScan) -> Iterator[Work]:
+    yield from found.scan.replayed_records(runtime.recipe.id)
+    for plans in found.plans():
+        yield from found.works(plans)
+
+
+def plan(runtime: Runtime) -> dict[str, Any]:
+    started, planner = time.time(), Planner(runtime)
+    tally, notes = planner.tally, list(runtime.notes)
+    try:
+        state = runtime.book.state()
+        if needs_rebuild(runtime, state) and state:
+            notes.append("The target would be rebuilt from the store, at no cost.")
+        with scanned(runtime) as found:
+            planner.add_scan(found)
+            check_scan(runtime, found.scan, found.census)
+    except Stop as error:
+        tally.stopped = str(error)
+    report = {"run": None, "status": status_of(tally), **({"reason": tally.stopped} if tally.stopped else {})}
+    report |= {"kind": "plan", "seconds": round(time.time() - started, 3), **tally.summary()}
+    for name, step in report["steps"].items():
+        step["why"] = dict(planner.reasons[name])
+    cost, cap = report["cost"], runtime.job.cap
+    if cost and cap is not None and cost > cap:
+        notes.append(
+            f"This passes the spend cap of ${cap:g}, so a run would stop there and the next carry on."
+        )
+    if planner.guessed:
+        notes.append(
+            f"Counts for {', '.join(sorted(planner.guessed))} are the most they could be: they read answers not yet bought."
+        )
+    return report | {
+        "batch_api_cost": planner.batch_api_cost and round(planner.batch_api_cost, 10),
+        "notes": notes,
+    }
+
+
+class Planner:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self.tally = Tally(steps={name: StepCounts() for name in runtime.steps.by_name})
+        self.reasons: dict[str, Counter[str]] = defaultdict(Counter)
+        self.batch_api_cost: float | None = 0.0
+        self.guessed: set[str] = set()
+        self._prices: dict[str, float | None] = {}
+        """Of each key that the update would buy."""
+        self._letters = dict(stored_letters(runtime.book))
+
+    def add_scan(self, found: LocalScan) -> None:
+        runtime = self._runtime
+        for change in (
+            change for shards in found.unit_changes() for changes in shards.values() for change in changes
+        ):
+            if change.problems or change.unit in found.scan.lettered:
+                letters = unit_letters(runtime.book, change)
+                self.tally.records.failed += len(letters.keys() - self._letters.keys())
+                others = {
+                    key: letter
+                    for key, letter in self._letters.items()
+                    if (letter.about, letter.source) != ("unit", change.unit)
+                }
+                self._letters = others | letters
+        for works in batched_by_size(
+            pending_works(runtime, found), 4 * BATCH_RECORDS, BATCH_CHARS, work_size
+        ):
+            self._add_works(works)
+        self.tally.skipped_files = runtime.source.skipped if runtime.source else 0
+        self.tally.records.still_failing = len(self._letters) - self.tally.records.failed
+        count_unchanged(self.tally, found.records, self._letters.values())
+
+    def _add_works(self, works: list[Work]) -> None:
+        book = self._runtime.book
+        rows = book.rows(work.id for work in works)
+        for layer in self._runtime.steps.layers:
+            self._add_layer(works, layer, rows)
+        moment = Moment("", time.time(), self._runtime.config.settings.audit)
+        updates = [decide(rows.get(work.id) or Row(work.id), work, moment) for work in works]
+        self.tally.add(count_updates(updates))
+        self._letters |= failure_letters(self._runtime, updates, Run("", "plan", "", ""), self.tally)
+        for update in updates:
+            if update.before.failing and not update.after.failing:
+                self._letters.pop(book.key(update.after.id), None)
+
+    def _add_layer(self, works: list[Work], layer: list[str], rows: dict[str, Row]) -> None:
+        runtime = self._runtime
+        looked = look_up(works, layer, runtime.steps, runtime.memo, {})
+        outcomes: dict[str, Outcome] = dict(looked.hits)
+        for name, payloads in looked.misses.items():
+            for key, error in runtime.refusals.lookup(payloads).items():
+                outcomes[key] = Failure(name, error, key=key, tried=False)
+        apply_outcomes(works, layer, runtime.steps, outcomes, set())
+        for name, payloads in looked.misses.items():
+            new = []
+            missing = [
+                (work, ref)
+                for work in works
+                if name in work.results
+                for ref in work.results[name].refs
+                if ref.key in payloads and ref.key not in outcomes
+            ]
+            for work, ref in missing:
+                if ref.key not in self._prices:
+                    self._prices[ref.key] = None
+                    new.append(ref.key)
+                    work.bought.append(ref.key)
+                    self.reasons[name][self._reason(name, rows.get(work.id))] += 1
+                if name in runtime.steps.decoded:
+                    # A stand-in for the answer: as distinct as its input, and about as long.
+                    work.values[name] = ref.key + work.content
+                    self.guessed.update(
+                        other
+                        for other, reader in runtime.steps.by_name.items()
+                        if name in reader.inputs and other != name
+                    )
+            if new:
+                self._price(name, {key: payloads[key] for key in new})
+            for _, ref in missing:
+                ref.cost, ref.generation = self._prices[ref.key], -1
+
+    def _price(self, name: str, payloads: dict[str, str]) -> None:
+        step, counts, texts = (
+            self._runtime.steps.by_name[name],
+            self.tally.step(name),
+            list(payloads.values()),
+        )
+        in_batch = step.estimate(texts, batch_api=step.batch_api() is not None)
+        cost = in_batch if self._runtime.job.batch_api else step.estimate(texts)
+        counts.computed += len(texts)
+        counts.cost, self.batch_api_cost = (
+            add_dollars(counts.cost, cost),
+            add_dollars(self.batch_api_cost, in_batch),
+        )
+        self._prices |= dict.fromkeys(payloads, cost and cost / len(texts))
+
+    def _reason(self, name: str, row: Row | None) -> str:
+        if self._runtime.memo.since:
+            return "full reprocess"
+        if not (row and row.live):
+            return "new content"
+        before, now = (
+            self._runtime.book.recipe(row.live.recipe).steps.get(name),
+            self._runtime.recipe.steps[name],
+        )
+        if before is None:
+            return "new step"
+        changed = [key for key in changed_settings(before, now) if key != "source"]
+        return (
+            ", ".join("new model" if key == "model" else f"changed {key}" for key in changed) or "new content"
+        )

@@ -1,0 +1,198 @@
+"""The Python interface. Each method is a command, and returns what that command's --json prints.
+
+This is the one place where the core reaches up to the pipelines, and it does so on first use.
+"""
+
+import threading
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from msgspec.structs import replace
+
+from memobeam.control.inspection import Inspection
+from memobeam.control.maintenance import Maintenance
+from memobeam.errors import ConfigError
+from memobeam.job import Job
+from memobeam.ledger.letters import describe, stored_letters
+from memobeam.ledger.runs import Run, report
+from memobeam.settings import ClassifySettings
+
+Cap = float | Literal["none"] | None
+Report = dict[str, Any]
+
+
+class Project(Inspection, Maintenance):
+    def update(
+        self,
+        *,
+        full_reprocess: bool = False,
+        reset: bool = False,
+        allow_deletes: bool = False,
+        max_cost: Cap = None,
+        batch_api: bool = False,
+        wait: bool = True,
+        live: bool = False,
+        stop: threading.Event | None = None,
+        actor: str | None = None,
+        reason: str | None = None,
+        beam_args: Sequence[str] = (),
+    ) -> Report:
+        """Brings the target level with the source. With `live`, it follows the source until `stop` is set."""
+        from memobeam.pipelines.update import needs_workers, update
+
+        if batch_api and (live or needs_workers(beam_args)):
+            raise ConfigError(
+                "--batch-api needs a plain update on one machine, which can wait hours for answers."
+            )
+        if not wait and not batch_api:
+            raise ConfigError("--no-wait goes with --batch-api.")
+        job = self._job(
+            "live" if live else "update",
+            actor,
+            reason,
+            full_reprocess=full_reprocess,
+            reset=reset,
+            allow_deletes=allow_deletes,
+            max_cost=max_cost,
+            batch_api=batch_api,
+        )
+        if live:
+            from memobeam.pipelines.live import follow
+
+            return self._serve(job, follow, stop, beam_args)
+        if needs_workers(beam_args):
+            from memobeam.pipelines.batch import run_on_workers
+
+            return report(run_on_workers(job, beam_args))
+        with self._runtime(job) as runtime:
+            return report(update(runtime, wait=wait, beam_args=beam_args))
+
+    def stream(
+        self,
+        *,
+        max_cost: Cap = None,
+        stop: threading.Event | None = None,
+        actor: str | None = None,
+        beam_args: Sequence[str] = (),
+    ) -> Report:
+        """Serves the subscription until `stop` is set, or a signal comes."""
+        if not self.config.settings.stream.subscription:
+            raise ConfigError(
+                f'{self.config.path} needs [stream] with subscription = "projects/P/subscriptions/S".'
+            )
+        from memobeam.pipelines.subscriber import serve_subscription
+
+        return self._serve(self._job("stream", actor, max_cost=max_cost), serve_subscription, stop, beam_args)
+
+    def _serve(self, job: Job, loop: Any, stop: threading.Event | None, beam_args: Sequence[str]) -> Report:
+        """The report adds up the runs into which the job was rolled."""
+        total = Run("", job.kind, "", job.actor)
+
+        def add(run: Run) -> None:
+            total.id = run.id
+            total.tally.add(run.tally)
+            total.tally.records.still_failing = run.tally.records.still_failing
+
+        with self._runtime(job) as runtime:
+            runtime.recorder.on_end, total.notes = add, runtime.notes
+            loop(runtime, stop or threading.Event(), beam_args)
+        # Whatever held it up was waited out or is kept for the next start, and the job ended as it was asked to.
+        total.tally.stopped, total.status, total.ended = None, "ok", time.time()
+        return report(total)
+
+    def plan(
+        self,
+        *,
+        full_reprocess: bool = False,
+        allow_deletes: bool = False,
+        max_cost: Cap = None,
+        batch_api: bool = False,
+        tolerance: float | None = None,
+    ) -> Report:
+        """With `tolerance`, the plan if every classify step had it, and what that would save."""
+        from memobeam.planning import plan
+
+        def planned(project: "Project") -> Report:
+            job = project._job(
+                "plan",
+                full_reprocess=full_reprocess,
+                allow_deletes=allow_deletes,
+                max_cost=max_cost,
+                batch_api=batch_api,
+            )
+            with project._runtime(job) as runtime:
+                return plan(runtime)
+
+        if tolerance is None:
+            return planned(self)
+        tolerant, today = planned(self._with_tolerance(tolerance)), planned(self)
+        calls = sum(
+            step["computed"] - tolerant["steps"][name]["computed"] for name, step in today["steps"].items()
+        )
+        dollars = None if today["cost"] is None else round(today["cost"] - (tolerant["cost"] or 0), 10)
+        return tolerant | {"tolerance": {"value": tolerance, "saves_calls": calls, "saves": dollars}}
+
+    def _with_tolerance(self, tolerance: float) -> "Project":
+        if not 0 <= tolerance <= 1:
+            raise ConfigError(f"--tolerance is {tolerance}. Give a distance from 0 to 1, such as 0.1.")
+        settings = self.config.settings
+        steps = {
+            name: replace(step, tolerance=tolerance) if isinstance(step, ClassifySettings) else step
+            for name, step in settings.steps.items()
+        }
+        return Project(replace(self.config, settings=replace(settings, steps=steps)))
+
+    def try_steps(self, sample: int = 20, *, max_cost: Cap = None) -> dict[str, Any]:
+        """Old and new answers for a sample, and under "full_run" the plan for the rest."""
+        if sample < 1:
+            raise ConfigError("--sample needs at least 1 record.")
+        from memobeam.pipelines.trial import try_steps
+
+        with self._runtime(self._job("try", max_cost=max_cost)) as runtime:
+            trial = try_steps(runtime, sample)
+        return trial | {"full_run": self.plan()}
+
+    def retry(
+        self,
+        ids: Collection[str] = (),
+        *,
+        max_cost: Cap = None,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> Report:
+        """Runs the dead letters with these ids again, or all of them."""
+        from memobeam.pipelines.update import update
+
+        with self._runtime(self._job("retry", actor, reason, max_cost=max_cost)) as runtime:
+            return report(update(runtime, retry=[ids] if isinstance(ids, str) else ids))
+
+    def drop(self, *, actor: str | None = None, reason: str | None = None) -> Report:
+        from memobeam.pipelines.drop import drop
+
+        with self._runtime(self._job("drop", actor, reason, max_cost="none")) as runtime:
+            return report(drop(runtime))
+
+    def failures(self) -> list[dict[str, Any]]:
+        with self._book() as book:
+            letters = sorted(
+                (letter for _, letter in stored_letters(book)),
+                key=lambda one: (one.source, one.line or 0, one.id),
+            )
+        return [describe(letter) for letter in letters]
+
+    def export(self, *, vectors: bool = False) -> Iterator[dict[str, Any]]:
+        from memobeam.recipe import layout_of
+        from memobeam.targets import export_row, open_target
+
+        with open_target(self.config.settings.target, self.config.folder, layout_of(self.config)) as target:
+            for row in target.rows(vectors=vectors):
+                yield export_row(row, vectors)
+
+    def search(
+        self, text: str, k: int = 10, *, where: Mapping[str, str] | None = None, step: str | None = None
+    ) -> list[dict[str, Any]]:
+        from memobeam.search import search
+
+        with self._runtime(self._job("search")) as runtime:
+            return search(runtime, text, k, where or {}, step)

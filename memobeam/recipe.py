@@ -1,0 +1,97 @@
+"""A pipeline's steps, put in the order that their inputs require."""
+
+import time
+from array import array
+from collections.abc import Mapping, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from memobeam.config import Config
+from memobeam.errors import ConfigError
+from memobeam.keys import digest
+from memobeam.ledger.book import Recipe, StepRecipe
+from memobeam.settings import StepSettings
+from memobeam.steps import Step, build_step
+from memobeam.targets.base import Layout
+from memobeam.work import Work
+
+ROW_OPTIONS = ("tolerance", "trust_edit_intent", "child_rows")
+"""Settings that shape a row without being part of any memo key."""
+
+
+class Steps:
+    def __init__(self, steps: Mapping[str, Step], settings: Mapping[str, StepSettings]) -> None:
+        self.by_name = dict(steps)
+        self.options = {
+            name: {option: value for option in ROW_OPTIONS if (value := getattr(step, option, None))}
+            for name, step in settings.items()
+        }
+        self.layers = layers({name: step.inputs for name, step in steps.items()})
+        self.decoded = {
+            source
+            for name, step in steps.items()
+            for source in step.inputs
+            if source in steps and source != name
+        }
+        """The steps whose values travel with a record, because something later reads them."""
+        self.may_keep = any(options.keys() - {"child_rows"} for options in self.options.values())
+
+    def take_value(self, work: Work, step: Step, answers: Sequence[bytes]) -> None:
+        """Decodes a record's answers, if the record has to carry them."""
+        result = work.results[step.name]
+        if step.kind != "classify" and step.name not in self.decoded:
+            return
+        value = None
+        if answers and step.kind == "embed":
+            value = {
+                "chunks": [
+                    {"start": ref.start, "end": ref.end, "vector": array("f", answer).tolist()}
+                    for ref, answer in zip(result.refs, answers, strict=True)
+                ]
+            }
+        elif answers:
+            value = step.decode(answers[0])
+        if step.kind == "classify":
+            result.label = value
+        if step.name in self.decoded:
+            work.values[step.name] = value
+
+    def recipe(self, reprocessed: float) -> Recipe:
+        steps = {
+            name: StepRecipe(
+                step.kind,
+                list(step.inputs),
+                step.fingerprint,
+                step.definition,
+                step.presentation | self.options[name],
+            )
+            for name, step in self.by_name.items()
+        }
+        shape = {name: [step.fingerprint, step.inputs, step.presentation] for name, step in steps.items()}
+        return Recipe(digest([shape, reprocessed])[:16], steps, time.time())
+
+
+def build_steps(config: Config) -> Steps:
+    settings = config.settings.steps
+    return Steps({name: build_step(name, step, config.folder) for name, step in settings.items()}, settings)
+
+
+def layers(inputs: Mapping[str, Sequence[str]]) -> list[list[str]]:
+    """Steps in one layer read none of each other, and run side by side. A step's own name means the field."""
+    order = TopologicalSorter({name: set(names) & inputs.keys() - {name} for name, names in inputs.items()})
+    try:
+        order.prepare()
+    except CycleError as error:
+        raise ConfigError(
+            f"The steps read each other in a circle: {' → '.join(error.args[1])}. Change one's inputs."
+        ) from None
+    found = []
+    while order.is_active():
+        found.append(sorted(order.get_ready()))
+        order.done(*found[-1])
+    return found
+
+
+def layout_of(config: Config) -> Layout:
+    steps = config.settings.steps
+    kinds = {name: str(step.__struct_config__.tag) for name, step in steps.items()}
+    return Layout(kinds, tuple(name for name, step in steps.items() if getattr(step, "child_rows", False)))

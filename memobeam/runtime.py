@@ -1,0 +1,216 @@
+"""One process's handles on a pipeline: its store, steps, source, target and current run."""
+
+import math
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from memobeam.compute.memo import Memo
+from memobeam.compute.refusals import Refusals
+from memobeam.compute.session import Session
+from memobeam.errors import ConfigError, Stop
+from memobeam.job import Job
+from memobeam.ledger.book import Book, Recipe, State
+from memobeam.ledger.recorder import Recorder
+from memobeam.ledger.runs import Run, begin_run, run_with_token
+from memobeam.ledger.tally import StepCounts, Tally
+from memobeam.ledger.texts import remember_text
+from memobeam.recipe import Steps, build_steps, layout_of
+from memobeam.sources import Source, open_source
+from memobeam.stores import Table, open_store
+from memobeam.targets import Target, open_target
+
+if TYPE_CHECKING:
+    from memobeam.compute.batches import BatchQueue
+    from memobeam.compute.budget import Budget
+    from memobeam.compute.engine import Engine
+
+WAITING_FOR_BATCH = (
+    "Some records are waiting for a provider's batch. Run `memobeam update` later to collect them."
+)
+LOCAL_INTERVAL = 60.0
+WORKER_INTERVAL = 300.0
+"""How long a run of a live or streaming job lasts. Each Dataflow worker has its own, so theirs are longer."""
+
+
+class Runtime(Session):
+    def __init__(self, job: Job) -> None:
+        self.job, self.config = job, job.config
+        if job.distributed:
+            from memobeam.cloud.workers import prepare_worker
+
+            self.config = prepare_worker(job)
+        settings = self.config.settings
+        self.read_only = job.kind == "plan"
+        steps = build_steps(self.config)
+        self.notes = cap_notes(job, steps)
+        store = open_store(settings.store.url, self.config.folder, create=not self.read_only)
+        self.book = Book(store, settings.name)
+        super().__init__(store, steps, Memo(store), Refusals(None if job.kind == "try" else self.book))
+        self.target_mutex = threading.RLock()
+        self.tell: Callable[[str], None] = lambda _: None
+        """Where to say what a long job is waiting for."""
+        self.inbox: list[Any] = []
+        """How a local driver and its graph pass each other a wave."""
+        self.joining = threading.Lock()
+        self.joined = -math.inf
+        """When a stream last checked the target."""
+        self._target: Target | None = None
+        self._recipe: Recipe | None = None
+        interval = (WORKER_INTERVAL if job.distributed else LOCAL_INTERVAL) if job.continuous else None
+        self.recorder = Recorder(self.book, self.claims.token, self._begin_run, interval=interval)
+        self._closing.callback(self.recorder.close)
+        self._closing.callback(self.drop_target)
+        if self.is_batch_worker:
+            # No one process lives as long as the job, so they all keep its lock alive.
+            store.hold_lease(job.id)
+            self._closing.callback(store.leave_lease, job.id)
+
+    @property
+    def is_batch_worker(self) -> bool:
+        return self.job.distributed and not self.job.continuous
+
+    def adopt(self, state: State | None) -> None:
+        """Takes from the pipeline's state which answers count as current."""
+        self._recipe = self.steps.recipe(state.reprocessed if state else 0.0)
+        self.memo.since = state.reprocessed if state and state.reprocessing else 0.0
+
+    @property
+    def recipe(self) -> Recipe:
+        if self._recipe is None:
+            self.adopt(self.book.state())
+        assert self._recipe
+        return self._recipe
+
+    @cached_property
+    def source(self) -> Source | None:
+        settings = self.config.settings.source
+        if not (settings.path or settings.url):
+            return None
+        source = open_source(settings, self.config.folder, self.config.own_paths(), self.remember_text)
+        self._closing.callback(source.close)
+        return source
+
+    @cached_property
+    def bucket_source(self) -> Callable[[str], Source]:
+        """For the objects that notifications name outside the source."""
+        settings = replace(self.config.settings.source, url=None, table=None)
+        return cache(
+            lambda bucket: open_source(
+                replace(settings, path=f"gs://{bucket}/"), self.config.folder, (), self.remember_text
+            )
+        )
+
+    def remember_text(self, name: str, extract: Callable[[], str]) -> str:
+        return remember_text(self.store, name, extract, save=not self.read_only)
+
+    @property
+    def target(self) -> Target:
+        """Use it under `target_mutex` wherever other threads may."""
+        if self._target is None:
+            self._target = open_target(
+                self.config.settings.target, self.config.folder, layout_of(self.config)
+            )
+        return self._target
+
+    def drop_target(self) -> None:
+        """Closes the connection, so that the next use finds the target as it is then."""
+        with self.target_mutex:
+            target, self._target, self.joined = self._target, None, -math.inf
+            if target:
+                target.close()
+
+    @cached_property
+    def budget(self) -> "Budget":
+        from memobeam.compute.budget import Budget, SharedBudget, today
+
+        job = self.job
+        if job.cap is None or not (job.distributed or job.continuous):
+            return Budget(job.cap)
+        period = today if job.continuous else partial(str, job.id)
+        budget = SharedBudget(job.cap, self.store, f"budget/{self.book.prefix}", self.claims.token, period)
+        self._closing.callback(budget.close)
+        return budget
+
+    @cached_property
+    def batches(self) -> "BatchQueue | None":
+        if not self.job.batch_api:
+            return None
+        from memobeam.compute.batches import BatchQueue
+
+        return BatchQueue(self.book, self.memo, self.claims, self.budget, self.config.settings.steps)
+
+    def _start_engine(self) -> "Engine":
+        from memobeam.compute.engine import Engine
+
+        return Engine(
+            self.steps,
+            self.memo,
+            self.claims,
+            self.refusals,
+            self.budget,
+            self.count,
+            retry_for=self.config.settings.retry_for,
+            batches=self.batches,
+        )
+
+    def count(self, tally: Tally) -> None:
+        super().count(tally)
+        self.recorder.add(tally)
+
+    def end_bundle(self) -> None:
+        """With no driver to ask, workers tell each other through the store what they counted and what stopped them."""
+        if self.is_batch_worker:
+            if self.held:
+                self.count(Tally(stopped=str(self.halted or WAITING_FOR_BATCH)))
+            self.recorder.begin()
+            self.recorder.save()
+
+    def _begin_run(self) -> Run:
+        job = self.job
+        token = job.id if self.is_batch_worker else self.claims.token
+        if self.is_batch_worker and (begun := run_with_token(self.book, token)):
+            return begun
+        self.recorder.add(Tally(steps={name: StepCounts() for name in self.steps.by_name}))
+        run = Run("", job.kind, token, job.actor, job.note, self.recipe.id, notes=self.notes)
+        return begin_run(self.book, self.claims, run)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """One scan, rollback or clean-up of a pipeline at a time. A stream needs no such lock."""
+        self.book.lock_pipeline(self.claims)
+        try:
+            yield
+        finally:
+            self.claims.release([self.book.lock])
+
+    def end_job(self) -> None:
+        """For the batch worker that closes the run."""
+        if self.store.get_one(Table.CLAIMS, self.book.lock) == self.job.id.encode():
+            self.claims.release([self.book.lock])
+        self.store.end_lease(self.job.id)
+
+    def check_lock(self) -> None:
+        """A job with no worker for a whole lease may have lost the pipeline to another update."""
+        if self.is_batch_worker and self.store.get_one(Table.CLAIMS, self.book.lock) != self.job.id.encode():
+            raise Stop(f"Another update took over the pipeline {self.book.name!r}, and will finish the work.")
+
+
+def cap_notes(job: Job, steps: Steps) -> list[str]:
+    """What the report must say of models with no known price. An explicit cap on one is an error."""
+    notes = []
+    for name, step in steps.by_name.items():
+        if not step.priced and job.cap is not None:
+            advice = f"Give [steps.{name}] a price = {{ input = …, output = … }} in dollars a million tokens"
+            if job.chosen_cap is not None:
+                raise ConfigError(
+                    f'A spend cap cannot hold for step {name!r}, whose model has no known price. {advice}, or set max_cost = "none".'
+                )
+            notes.append(
+                f"The default spend cap could not apply to step {name!r}, whose price is unknown. {advice}."
+            )
+    return notes

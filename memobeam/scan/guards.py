@@ -1,0 +1,96 @@
+"""What a scan found in all, and the checks that it must pass before its first write."""
+
+import math
+from collections.abc import Iterable
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from memobeam.config import nearest
+from memobeam.errors import ConfigError, Stop
+from memobeam.runtime import Runtime
+from memobeam.scan.start import Scan
+from memobeam.sources.base import Problem, Record
+
+if TYPE_CHECKING:
+    from memobeam.scan.reconcile import ShardPlan
+
+FREE_DELETES = 20
+
+
+class Census(Struct):
+    records_read: int = 0
+    other_fields: set[str] | None = None
+    """The fields of the records that lack the content field, if there are such records."""
+    tasks: int = 0
+    deletes: int = 0
+    sighted: int = 0
+    blind: bool = False
+    changes_index: bool = False
+
+    def note(self, item: Record | Problem) -> None:
+        if isinstance(item, Record):
+            self.records_read += 1
+        elif item.found_fields is not None and not self.records_read:
+            self.other_fields = {*(self.other_fields or ()), *item.found_fields}
+
+    def with_plan(self, plan: "ShardPlan") -> "Census":
+        self._add(
+            Census(
+                0,
+                None,
+                len(plan.tasks) + len(plan.reworks),
+                plan.deletes,
+                plan.sighted,
+                plan.blind,
+                plan.index is not None,
+            )
+        )
+        return self
+
+    def _add(self, other: "Census") -> None:
+        for name in ("records_read", "tasks", "deletes", "sighted"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        self.blind |= other.blind
+        self.changes_index |= other.changes_index
+        if other.other_fields is not None:
+            self.other_fields = (self.other_fields or set()) | other.other_fields
+
+    @staticmethod
+    def total(parts: Iterable["Census"]) -> "Census":
+        total = Census()
+        for part in parts:
+            total._add(part)
+        return total
+
+
+def check_scan(runtime: Runtime, scan: Scan, census: Census) -> None:
+    # A field that no record has is a wrong setting, and not a fault of each record.
+    if scan.thorough and not census.records_read and census.other_fields is not None:
+        field = runtime.config.settings.source.content
+        raise ConfigError(
+            f"No record in the source has the field {field!r}. In {runtime.config.path}, set content under "
+            f"[source] to the field that holds the text. {nearest(field, census.other_fields)}"
+        )
+    _check_deletes(runtime, census.deletes)
+
+
+def _check_deletes(runtime: Runtime, deletes: int) -> None:
+    if not deletes or runtime.job.allow_deletes:
+        return
+    share = runtime.config.settings.source.max_deletes
+    # Counting stops at the number of rows that would make these deletes unremarkable.
+    enough = (
+        deletes + 1
+        if deletes <= FREE_DELETES
+        else max(deletes + 1, math.ceil(deletes / share))
+        if share
+        else None
+    )
+    rows = sum(1 for _ in islice(runtime.book.live_rows(), enough))
+    if enough is None or rows < enough:
+        raise Stop(
+            f"This run would delete {deletes:,} of {rows:,} rows, so it changed nothing. "
+            "Check that the source is whole, then rerun with --allow-deletes."
+        )

@@ -1,0 +1,47 @@
+"""Drops events that are repeated or overtaken before anything is paid for them. The commit checks again."""
+
+import time
+
+from memobeam.ledger.model import Position, Row
+from memobeam.ledger.order import highest_ordinal, is_news, outranks, same_state
+from memobeam.ledger.tally import RecordCounts, Tally
+from memobeam.runtime import Runtime
+from memobeam.work import Work
+
+RECENT_IDS = 500
+RECENT_SECONDS = 60.0
+
+
+def admit(runtime: Runtime, works: list[Work], recent: dict[str, Position]) -> list[Work]:
+    """At most one for each id. `recent` holds what was admitted and may not be stored yet, and is kept up to date."""
+    horizon = time.time() - RECENT_SECONDS
+    for record_id in [record_id for record_id, position in recent.items() if position.at < horizon]:
+        del recent[record_id]
+    rows = runtime.book.rows({work.id for work in works})
+    winners = {}
+    for work in works:
+        row = rows.get(work.id)
+        if _wins(work, row, recent.get(work.id)):
+            if row and runtime.steps.may_keep:
+                work.previous = row.live
+            winners[work.id] = work
+            recent.pop(work.id, None)
+            recent[work.id] = work.position
+    for record_id in list(recent)[:-RECENT_IDS]:
+        del recent[record_id]
+    runtime.count(Tally(RecordCounts(unchanged=len(works) - len(winners)), planned=len(winners)))
+    return list(winners.values())
+
+
+def _wins(work: Work, row: Row | None, last: Position | None) -> bool:
+    position = work.position
+    if work.action == "delete":
+        if position.origin == "object" and last and last.source != position.source:
+            return False
+        if position.ordinal is None:
+            position.ordinal = highest_ordinal(last, row and row.seen, row and row.failing)
+    if last is None:
+        return is_news(position, row)
+    return (
+        outranks(position, last) and not same_state(position, last) and outranks(position, row and row.seen)
+    )

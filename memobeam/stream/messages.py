@@ -1,0 +1,106 @@
+"""Turns stream messages into work, and those that cannot be read into dead letters that keep their payload."""
+
+import time
+from collections.abc import Iterable
+
+from memobeam.commit.pages import operation_of
+from memobeam.ledger.book import encode
+from memobeam.ledger.letters import Letter, Message, decode_letter, message_key, renew
+from memobeam.ledger.model import Position
+from memobeam.ledger.tally import RecordCounts, Tally
+from memobeam.runtime import Runtime
+from memobeam.scan.reading import record_hashes
+from memobeam.sources import Problem, Record, parse_message
+from memobeam.stores.base import Table
+from memobeam.work import Failure, Work
+
+STREAM_SOURCE = "pubsub"
+
+
+def take_messages(
+    runtime: Runtime, messages: Iterable[Message], *, replay: bool = False
+) -> tuple[list[Work], list[Letter]]:
+    """The dead letters are stored before it returns."""
+    works, letters, notifications = [], [], []
+    for message in messages:
+        if {"bucketId", "objectId", "eventType"} <= message.attributes.keys():
+            notifications.append(message)
+        elif isinstance(outcome := _record_work(runtime, message), Work):
+            works.append(outcome)
+        else:
+            letters.append(message_letter(f"message {message.id}", STREAM_SOURCE, outcome, message))
+    if notifications:
+        from memobeam.stream.objects import read_objects
+
+        for name, object_works, letter in read_objects(runtime, notifications):
+            works += object_works
+            if letter:
+                letters.append(letter)
+            elif not replay:
+                runtime.store.delete(Table.LETTERS, [message_key(runtime.book, name)])
+    _store_letters(runtime, letters)
+    return works, letters
+
+
+def _record_work(runtime: Runtime, message: Message) -> Work | Problem:
+    settings = runtime.config.settings.source
+    is_delete = message.attributes.get("op", "").strip().lower() == "delete"
+    record = parse_message(message.data, settings, deletion=is_delete)
+    if isinstance(record, Problem):
+        return Problem(f"Record {record.id!r}: {record.error}") if record.id else record
+    if settings.ordinal and record.ordinal is None and not is_delete:
+        return Problem(
+            f"Record {record.id!r} has no {settings.ordinal!r}, which source.ordinal names to put events in order. Send it with one."
+        )
+    work = work_for(
+        runtime,
+        record,
+        message,
+        Position("", STREAM_SOURCE, runtime.recipe.id, origin="stream", at=time.time()),
+    )
+    if is_delete:
+        work.action, work.position.record_hash, work.content_hash = "delete", "", ""
+    return work
+
+
+def work_for(runtime: Runtime, record: Record, message: Message, position: Position) -> Work:
+    """Completes `position` with the record's hash and ordinal."""
+    settings = runtime.config.settings
+    of_content, position.record_hash = record_hashes(record)
+    position.ordinal = record.ordinal if settings.source.ordinal else f"{message.published:.6f}"
+    return Work(
+        record.id,
+        position,
+        content=record.content,
+        content_hash=of_content,
+        fields=record.fields,
+        line=record.line,
+        op=operation_of(settings.audit, record.fields, message.attributes),
+        happened=message.published,
+    )
+
+
+def message_letter(name: str, source: str, problem: Problem, message: Message) -> Letter:
+    return Letter(
+        name,
+        source,
+        Failure("source", problem.error, problem.transient),
+        problem.line,
+        about="message",
+        message=message,
+    )
+
+
+def _store_letters(runtime: Runtime, letters: list[Letter]) -> None:
+    if not letters:
+        return
+    keyed = {message_key(runtime.book, letter.id): letter for letter in letters}
+    with runtime.recorder.current() as run:
+        earlier = {
+            key: decode_letter(value) for key, value in runtime.store.get(Table.LETTERS, keyed).items()
+        }
+        new = sum(
+            renew(letter, earlier.get(key), run.id) or run.kind == "retry" for key, letter in keyed.items()
+        )
+        runtime.store.write({Table.LETTERS: {key: encode(letter) for key, letter in keyed.items()}})
+        runtime.count(Tally(RecordCounts(failed=new)))

@@ -1,0 +1,68 @@
+"""Publishes change events and dead letters to Pub/Sub topics, at least once."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import msgspec
+
+from memobeam.errors import Stop
+from memobeam.ledger.book import encode
+from memobeam.ledger.letters import Letter, describe
+from memobeam.ledger.model import Page
+from memobeam.ledger.runs import timestamp
+from memobeam.runtime import Runtime
+from memobeam.stores.base import Table
+
+PUBLISH_SECONDS = 60
+LETTER_PAYLOAD_BYTES = 1 << 20
+"""The store keeps a bad message whole. Its copy on the topic is cut to stay within Pub/Sub's limit."""
+
+
+def send_outbox(runtime: Runtime) -> None:
+    """A page stays in the outbox until the topic has it, so a kill repeats events and never drops one."""
+    book, topic = runtime.book, runtime.config.settings.changes.topic
+    assert topic
+    for key, _ in book.store.scan(Table.OUTBOX, book.prefix):
+        if page := book.read(Table.CHANGES, key, Page):
+            shared = {"pipeline": book.name, "run": page.run, "at": timestamp(page.at)}
+            _publish(
+                topic,
+                (
+                    {"id": event.id, "change": event.change, "version": event.number, **shared}
+                    for event in page.events
+                ),
+            )
+        book.store.delete(Table.OUTBOX, [key])
+
+
+def send_letters(topic: str, letters: Iterable[Letter]) -> None:
+    def cut(letter: Letter) -> Letter:
+        message = letter.message and msgspec.structs.replace(
+            letter.message, data=letter.message.data[:LETTER_PAYLOAD_BYTES]
+        )
+        return msgspec.structs.replace(letter, message=message)
+
+    _publish(topic, (describe(cut(letter)) for letter in letters))
+
+
+@cache
+def _publisher() -> Any:
+    from google.cloud import pubsub_v1
+
+    return pubsub_v1.PublisherClient()
+
+
+def _publish(topic: str, values: Iterable[dict[str, Any]]) -> None:
+    from google.api_core.exceptions import GoogleAPIError
+    from google.auth.exceptions import GoogleAuthError
+
+    try:
+        for future in [
+            _publisher().publish(topic, encode(value), timeout=PUBLISH_SECONDS) for value in values
+        ]:
+            future.result(2 * PUBLISH_SECONDS)
+    except (GoogleAPIError, GoogleAuthError, TimeoutError) as error:
+        raise Stop(
+            f"Cannot publish to {topic}: {error}. Check that it exists and that you may publish to it."
+        ) from None

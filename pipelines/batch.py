@@ -1,0 +1,64 @@
+"""The batch graph as Dataflow runs it: the whole update, on workers."""
+
+from collections.abc import Sequence
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.pvalue import AsList, AsSingleton
+from msgspec.structs import replace
+
+from memobeam.errors import Stop
+from memobeam.job import Job
+from memobeam.ledger.book import Book
+from memobeam.ledger.runs import Run, run_with_token
+from memobeam.pipelines.graph import process_works
+from memobeam.stores import open_store
+from memobeam.transforms.runs import Approve, Begin, Close
+from memobeam.transforms.scan import save_scan, scan_source
+
+
+def build_batch(pipeline: beam.Pipeline, job: Job) -> None:
+    assert job.distributed
+    scans = pipeline | "Start" >> beam.Impulse() | "Begin" >> beam.ParDo(Begin(job))
+    scanned = scan_source(scans, job)
+    census = AsSingleton(scanned.census)
+    approval = scans | "Approve" >> beam.ParDo(Approve(job), census).with_outputs("replays", main="scans")
+    released = scanned.works | "Release" >> beam.Filter(
+        lambda _, approved: bool(approved), AsList(approval.scans)
+    )
+    works = (released, approval.replays) | "All work" >> beam.Flatten()
+    letters = [*process_works(works, job), *save_scan(scanned, approval.scans, job), approval.scans]
+    # A side input is ready only when all that leads to it has finished, which makes this count a barrier.
+    stored = letters | "Stored" >> beam.Flatten() | "Wait for all" >> beam.combiners.Count.Globally()
+    (
+        pipeline
+        | "End" >> beam.Impulse()
+        | "Close" >> beam.ParDo(Close(job), AsList(scans), census, AsSingleton(stored))
+        | "Keep the report" >> beam.Reshuffle()
+        | "Fail if stopped" >> beam.Map(_fail)
+    )
+
+
+def _fail(reason: str) -> None:
+    """A job that stopped early must not look like a success to whatever scheduled it."""
+    raise Stop(reason)
+
+
+def run_on_workers(job: Job, beam_args: Sequence[str]) -> Run:
+    """`update -- --runner=…`: waits for the job, and reads its report from the store."""
+    from memobeam.cloud.workers import for_workers
+
+    options = PipelineOptions(list(beam_args))
+    job = for_workers(replace(job, distributed=True), options)
+    pipeline, failure = beam.Pipeline(options=options), None
+    build_batch(pipeline, job)
+    try:
+        pipeline.run().wait_until_finish()
+    except Exception as error:  # Each runner has its own type for a failed job.
+        failure = error
+    settings = job.config.settings
+    with open_store(settings.store.url, job.config.folder, create=False) as store:
+        run = run_with_token(Book(store, settings.name), job.id)
+    if run is None or run.ended is None:
+        raise Stop(f"The job failed, and the next update carries on from where it got to: {failure}")
+    return run

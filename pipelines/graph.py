@@ -1,0 +1,40 @@
+"""The part that batch, live and streaming share, on one machine and on Dataflow: from work to stored rows."""
+
+import apache_beam as beam
+
+from memobeam.job import Job
+from memobeam.recipe import layers
+from memobeam.transforms.messages import PublishLetters, ReadMessages
+from memobeam.transforms.rows import WriteRows
+from memobeam.transforms.steps import ApplySteps
+
+WORKER_KEYS = 256
+
+
+def apply_steps(works: beam.PCollection, job: Job) -> tuple[beam.PCollection, beam.PCollection]:
+    order = layers({name: step.inputs for name, step in job.config.settings.steps.items()})
+    # One process gains nothing from more keys, and its lists are full as they come.
+    apply = (
+        ApplySteps(job, order, keys=WORKER_KEYS)
+        if job.distributed
+        else ApplySteps(job, order, keys=1, enough=1)
+    )
+    return works | "Steps" >> apply
+
+
+def process_works(works: beam.PCollection, job: Job) -> list[beam.PCollection]:
+    """Returns the dead letters, once they and the rows are stored."""
+    answered, failed = apply_steps(works, job)
+    return [answered | "Write rows" >> WriteRows(job), failed | "Write dead letters" >> WriteRows(job)]
+
+
+def process_messages(messages: beam.PCollection, job: Job) -> list[beam.PCollection]:
+    works, unreadable = messages | "Read messages" >> ReadMessages(job)
+    letters = [unreadable, *process_works(works, job)]
+    if job.config.settings.stream.dead_letter_topic:
+        (
+            letters
+            | "All dead letters" >> beam.Flatten()
+            | "Publish dead letters" >> beam.ParDo(PublishLetters(job))
+        )
+    return letters

@@ -1,0 +1,44 @@
+"""The loop of live and stream modes: it rides out faults, and ends cleanly on a signal."""
+
+import threading
+from collections.abc import Callable
+
+from memobeam.errors import Stop
+from memobeam.ledger.tally import Tally
+from memobeam.pipelines.signals import on_signal
+from memobeam.pipelines.update import collect
+from memobeam.runtime import WAITING_FOR_BATCH, Runtime
+
+FIRST_PAUSE = 1.0
+LONGEST_PAUSE = 60.0
+
+
+def serve(runtime: Runtime, turn: Callable[[], None], stop: threading.Event) -> None:
+    """Repeats `turn` until `stop` is set. A turn that raises `Stop` must leave its work for the next."""
+    pause = 0.0
+
+    def drain() -> None:
+        stop.set()
+        runtime.halt(Stop("Stopping."))
+
+    with on_signal(drain):
+        while not stop.is_set():
+            try:
+                if pause:
+                    collect(runtime)
+                turn()
+                pause = 0.0
+            except Stop as error:
+                if stop.is_set():
+                    return
+                pause = min(LONGEST_PAUSE, 2 * pause or FIRST_PAUSE)
+                runtime.tell(f"{error} Holding the work, and trying again in {pause:g} s.")
+                runtime.count(Tally(stopped=str(error)))
+                runtime.drop_target()
+                if not stop.wait(pause):
+                    runtime.resume()
+
+
+def check_complete(runtime: Runtime) -> None:
+    if runtime.held:
+        raise runtime.halted or Stop(WAITING_FOR_BATCH)

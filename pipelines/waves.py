@@ -1,0 +1,41 @@
+"""Runs the graph in this process, a wave at a time: the local runner holds a stage's whole input in memory."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
+
+from memobeam.batching import batched
+from memobeam.job import Job
+from memobeam.pipelines.signals import draining
+from memobeam.runtime import Runtime
+from memobeam.transforms.base import SessionDoFn
+from memobeam.work import BATCH_RECORDS, Batch
+
+
+class TakeWave(SessionDoFn):
+    """The wave comes through the session: `Create` would copy it into the pipeline's proto, several times over."""
+
+    def process(self, _: bytes) -> Iterator[Batch]:
+        wave, self.session.inbox = self.session.inbox, []
+        return map(Batch, batched(wave, BATCH_RECORDS))
+
+
+class GiveBack(SessionDoFn):
+    def process(self, batch: Batch) -> None:
+        self.session.inbox += batch.items
+
+
+def run_wave(
+    runtime: Runtime, wave: list[Any], graph: Callable[[Any, Job], object], beam_args: Sequence[str] = ()
+) -> Any:
+    # Sizing this cache takes longer than all the state access that it would save.
+    worker_handlers.STATE_CACHE_SIZE_MB = 0
+    # This is DirectRunner's in-process engine. DirectRunner itself first tries to download another.
+    pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions(list(beam_args), pipeline_type_check=False))
+    graph(pipeline | beam.Impulse() | "Take wave" >> beam.ParDo(TakeWave(runtime.job)), runtime.job)
+    runtime.inbox = wave
+    with draining(runtime):
+        return pipeline.run()

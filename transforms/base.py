@@ -1,0 +1,68 @@
+"""What every DoFn of a job shares: its process's session, and what to do when that cannot go on."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.metrics import Metrics
+from msgspec.structs import asdict
+
+from memobeam import sharing
+from memobeam.errors import MemobeamError
+from memobeam.ledger.tally import Tally
+
+DEAD_LETTERS = "dead_letters"
+NAMESPACE = "memobeam"
+REPLAY_PAUSE = 5.0
+
+
+class SessionDoFn(beam.DoFn):
+    def __init__(self, spec: sharing.Spec[Any]) -> None:
+        self.spec = spec
+
+    def setup(self) -> None:
+        self.session = sharing.acquire(self.spec)
+
+    def teardown(self) -> None:
+        if vars(self).pop("session", None):
+            sharing.release(self.spec)
+
+    def guarded(self, outputs: Iterable[Any]) -> Iterator[Any]:
+        """Runs a generator, unless or until the store, source or target fails."""
+        if self.session.broken:
+            return
+        try:
+            yield from outputs
+        except MemobeamError as error:
+            self.replay_if_needed(error)
+            self.session.break_off(error)
+
+    def replay_if_needed(self, error: BaseException) -> None:
+        if self.spec.replays_bundles:
+            if self.spec.distributed:
+                # The runner retries at once and for ever, and the fault will not have gone by then.
+                time.sleep(REPLAY_PAUSE)
+                self.session.drop_target()
+            self.session.resume()
+            raise error
+
+    def finish_bundle(self) -> Iterator[Any] | None:
+        report_metrics(self.session.take_unreported())
+        self.session.end_bundle()
+        return None
+
+
+def report_metrics(tally: Tally) -> None:
+    counters = {f"records_{name}": count for name, count in asdict(tally.records).items()}
+    counters["dead_letters"] = counters.pop("records_failed")
+    for step, counts in tally.steps.items():
+        for name, value in asdict(counts).items():
+            # Beam's counters are whole numbers, and one call can cost less than a millionth of a dollar.
+            is_money = name in ("cost", "saved")
+            counters[f"{step}_{name}{'_nanodollars' * is_money}"] = round(
+                (value or 0) * (1e9 if is_money else 1)
+            )
+    for name, count in counters.items():
+        if count:
+            Metrics.counter(NAMESPACE, name).inc(count)

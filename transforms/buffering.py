@@ -1,0 +1,91 @@
+"""A stateful DoFn that gathers a key's short lists into one, since a store is far cheaper in bulk."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.coders import PickleCoder
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
+from apache_beam.utils.timestamp import Timestamp
+
+from memobeam.sharing import Spec
+from memobeam.transforms.base import SessionDoFn
+from memobeam.work import BATCH_CHARS, Batch, Work, work_size
+
+ENOUGH = 100
+LINGER_SECONDS = 0.2
+"""Short, because draining a job waits for its timers."""
+
+BUFFER = BagStateSpec("buffer", PickleCoder())
+SIZE = ReadModifyWriteStateSpec("size", PickleCoder())
+MEMORY = ReadModifyWriteStateSpec("memory", PickleCoder())
+WINDOW_END = TimerSpec("window_end", TimeDomain.WATERMARK)
+LINGER = TimerSpec("linger", TimeDomain.REAL_TIME)
+
+
+class BufferingDoFn(SessionDoFn):
+    """Its state is bounded: a fixed set of keys, each with fewer than ENOUGH records and a memory of fixed size."""
+
+    def __init__(self, spec: Spec[Any], *, unbounded: bool, enough: int = ENOUGH) -> None:
+        super().__init__(spec)
+        self._unbounded, self._enough = unbounded, enough
+
+    def handle(self, works: list[Work], memory: Any) -> Iterator[Any]:
+        """`memory` is the key's state cell for whatever the subclass wants to remember."""
+        raise NotImplementedError
+
+    def process(
+        self,
+        element: tuple[int, Batch],
+        window: Any = beam.DoFn.WindowParam,
+        buffer: Any = beam.DoFn.StateParam(BUFFER),
+        size: Any = beam.DoFn.StateParam(SIZE),
+        memory: Any = beam.DoFn.StateParam(MEMORY),
+        window_end: Any = beam.DoFn.TimerParam(WINDOW_END),
+        linger: Any = beam.DoFn.TimerParam(LINGER),
+    ) -> Iterator[Any]:
+        batch = element[1]
+        waiting, chars = size.read() or (0, 0)
+        count, chars = waiting + len(batch.items), chars + sum(map(work_size, batch.items))
+        if count >= self._enough or chars >= BATCH_CHARS:
+            yield from self.guarded(
+                self.handle([*(_take(buffer, size) if waiting else ()), *batch.items], memory)
+            )
+            return
+        buffer.add(batch)
+        size.write((count, chars))
+        if not waiting:
+            window_end.set(window.max_timestamp())
+            if self._unbounded:
+                linger.set(Timestamp.of(time.time() + LINGER_SECONDS))
+
+    @on_timer(WINDOW_END)
+    def on_window_end(
+        self,
+        buffer: Any = beam.DoFn.StateParam(BUFFER),
+        size: Any = beam.DoFn.StateParam(SIZE),
+        memory: Any = beam.DoFn.StateParam(MEMORY),
+    ) -> Iterator[Any]:
+        return self._flush(buffer, size, memory)
+
+    @on_timer(LINGER)
+    def on_linger(
+        self,
+        buffer: Any = beam.DoFn.StateParam(BUFFER),
+        size: Any = beam.DoFn.StateParam(SIZE),
+        memory: Any = beam.DoFn.StateParam(MEMORY),
+    ) -> Iterator[Any]:
+        return self._flush(buffer, size, memory)
+
+    def _flush(self, buffer: Any, size: Any, memory: Any) -> Iterator[Any]:
+        if works := _take(buffer, size):
+            yield from self.guarded(self.handle(works, memory))
+
+
+def _take(buffer: Any, size: Any) -> list[Work]:
+    works = [work for batch in buffer.read() for work in batch.items]
+    buffer.clear()
+    size.clear()
+    return works

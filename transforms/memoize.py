@@ -1,0 +1,120 @@
+"""`Memoize`: any function, run once for each distinct input, in anyone's pipeline."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.windowed_value import WindowedValue
+
+from memobeam.compute.memo import Memo
+from memobeam.compute.refusals import Refusals
+from memobeam.compute.session import Session
+from memobeam.keys import digest
+from memobeam.ledger.claims import new_token
+from memobeam.ledger.model import Position
+from memobeam.recipe import Steps
+from memobeam.settings import StoreSettings
+from memobeam.steps.base import Step
+from memobeam.steps.python import FunctionStep
+from memobeam.stores import open_store
+from memobeam.transforms.steps import ApplySteps
+from memobeam.work import Batch, Failure, Work
+
+NOWHERE = Position("", "", "")
+
+
+class Memoized(NamedTuple):
+    results: beam.PCollection
+    """Pairs of an element and the function's result."""
+    dead_letters: beam.PCollection
+    """Dicts with the keys element, step and error."""
+
+
+@dataclass
+class MemoizeSpec:
+    step: Step
+    store: str
+    folder: Path = field(default_factory=Path.cwd)
+    id: str = field(default_factory=new_token)
+    distributed = False
+    replays_bundles = True
+
+    def open(self) -> Session:
+        store, steps = open_store(self.store, self.folder), Steps({self.step.name: self.step}, {})
+        steps.decoded.add(self.step.name)
+        return Session(store, steps, Memo(store, standalone=True), Refusals(None))
+
+
+class Memoize(beam.PTransform):
+    """Calls `function` once for each distinct input, across bundles, workers, jobs and reruns.
+
+    With `inputs`, it gets those keys or attributes of each element as keyword arguments, and otherwise the element.
+    Arguments and results pass through JSON. Its code, `version` and the files in `deps` are part of the memo key.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        store: str = StoreSettings().url,
+        inputs: Sequence[str] | None = None,
+        *,
+        version: int | str = 1,
+        deps: Sequence[str | Path] = (),
+        concurrency: int | None = None,
+        keys: int = 16,
+    ) -> None:
+        name = getattr(function, "__name__", type(function).__name__)
+        super().__init__(f"Memoize({name})")
+        self._inputs, self._keys = [inputs] if isinstance(inputs, str) else inputs, keys
+        step = FunctionStep(
+            name,
+            function,
+            self._inputs,
+            version=version,
+            deps=[Path(dep) for dep in deps],
+            concurrency=concurrency,
+        )
+        self._spec = MemoizeSpec(step, store)
+
+    def expand(self, elements: beam.PCollection) -> Memoized:
+        name = self._spec.step.name
+        works = elements | "Take inputs" >> beam.Map(_to_work, name, self._inputs)
+        answered, failed = works | "Apply" >> ApplySteps(self._spec, [[name]], keys=self._keys)
+        return Memoized(
+            answered | "Results" >> beam.FlatMap(_unwrap, name),
+            failed | "Dead letters" >> beam.FlatMap(_unwrap, name),
+        )
+
+
+def _to_work(
+    element: Any, name: str, inputs: Sequence[str] | None, timestamp: Any = beam.DoFn.TimestampParam
+) -> Batch:
+    work = Work("", NOWHERE, element=(element, timestamp.micros))
+    try:
+        work.fields = _arguments(element, inputs)
+        work.content_hash = digest(work.fields)
+    except (TypeError, ValueError, AttributeError, KeyError, RecursionError) as error:
+        work.failure = Failure(name, f"The element's inputs cannot be read as JSON: {error!r}")
+    return Batch([work])
+
+
+def _arguments(element: Any, inputs: Sequence[str] | None) -> dict[str, Any]:
+    if inputs is None:
+        return {"element": element}
+    return {
+        name: element[name] if isinstance(element, Mapping) else getattr(element, name) for name in inputs
+    }
+
+
+def _unwrap(batch: Batch, name: str, window: Any = beam.DoFn.WindowParam) -> Iterator[WindowedValue]:
+    for work in batch.items:
+        element, micros = work.element
+        value = (
+            {"element": element, "step": name, "error": work.failure.error}
+            if work.failure
+            else (element, work.values[name])
+        )
+        yield WindowedValue(value, Timestamp(micros=micros), [window])

@@ -1,0 +1,125 @@
+"""Key by content hash, look up the memo, compute the misses."""
+
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.pvalue import TaggedOutput
+from apache_beam.utils.windowed_value import WindowedValue
+
+from memobeam.compute.lookup import Looked, look_up
+from memobeam.errors import Stop
+from memobeam.runtime import WAITING_FOR_BATCH
+from memobeam.sharing import Spec
+from memobeam.transforms.base import DEAD_LETTERS, SessionDoFn
+from memobeam.transforms.buffering import ENOUGH, BufferingDoFn
+from memobeam.transforms.keys import KeyByContentHash
+from memobeam.work import BATCH_CHARS, Batch, Work, work_size
+
+REMEMBERED_ANSWERS = 200
+REMEMBERED_BYTES = 1000
+REMEMBERED_SECONDS = 60.0
+"""After this the store is asked again, so that a stream notices a `gc` or a --full-reprocess."""
+
+RECORDS_AHEAD = 2000
+CHARS_AHEAD = 4 * BATCH_CHARS
+
+
+class LookUp(BufferingDoFn):
+    def __init__(self, spec: Spec[Any], layer: Sequence[str], *, unbounded: bool, enough: int) -> None:
+        super().__init__(spec, unbounded=unbounded, enough=enough)
+        self._layer = layer
+
+    def handle(self, works: list[Work], memory: Any) -> Iterator[Looked]:
+        since, recent = memory.read() or (0.0, {})
+        if time.time() > since + REMEMBERED_SECONDS:
+            since, recent = time.time(), {}
+        looked = look_up(works, self._layer, self.session.steps, self.session.memo, recent)
+        if small := {
+            key: entry for key, entry in looked.hits.items() if len(entry.value) <= REMEMBERED_BYTES
+        }:
+            memory.write((since, dict(list((recent | small).items())[-REMEMBERED_ANSWERS:])))
+        yield looked
+
+
+class Submitted(NamedTuple):
+    looked: Looked
+    chars: int
+    where: WindowedValue
+
+
+class Compute(SessionDoFn):
+    """Keeps calls in flight across elements. Not stateful, since a stateful DoFn cannot emit in `finish_bundle`."""
+
+    def __init__(self, spec: Spec[Any], layer: Sequence[str]) -> None:
+        super().__init__(spec)
+        self._layer = layer
+
+    def start_bundle(self) -> None:
+        self._submitted: dict[Future[Any], Submitted] = {}
+
+    def process(
+        self, looked: Looked, window: Any = beam.DoFn.WindowParam, timestamp: Any = beam.DoFn.TimestampParam
+    ) -> Iterator[Any]:
+        submitted = Submitted(
+            looked, sum(map(work_size, looked.works)), WindowedValue(None, timestamp, [window])
+        )
+        if any(looked.misses.values()):
+            self._submitted[self.session.submit(looked)] = submitted
+        else:
+            yield from self._outputs(submitted, None)
+        yield from self._collect(RECORDS_AHEAD, CHARS_AHEAD)
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from self._collect(0, 0)
+        super().finish_bundle()
+
+    def _collect(self, records: int, chars: int) -> Iterator[Any]:
+        """Emits what is done, and waits until no more than so much is outstanding."""
+        while self._submitted:
+            ahead = self._submitted.values()
+            has_room = (
+                sum(len(one.looked.works) for one in ahead) <= records
+                and sum(one.chars for one in ahead) <= chars
+            )
+            done, _ = wait(self._submitted, 0 if has_room else None, FIRST_COMPLETED)
+            if not done:
+                return
+            for future in done:
+                yield from self._outputs(self._submitted.pop(future), future.result())
+
+    def _outputs(self, submitted: Submitted, resolution: Any) -> Iterator[Any]:
+        works, waiting = self.session.finish(submitted.looked, self._layer, resolution)
+        if waiting:
+            self.replay_if_needed(self.session.halted or Stop(WAITING_FOR_BATCH))
+        if answered := [work for work in works if not work.failure]:
+            yield submitted.where.with_value(Batch(answered))
+        if failed := [work for work in works if work.failure]:
+            yield TaggedOutput(DEAD_LETTERS, submitted.where.with_value(Batch(failed)))
+
+
+class ApplySteps(beam.PTransform):
+    """Batches of work in; out, those whose steps are answered, and the dead letters of every layer."""
+
+    def __init__(
+        self, spec: Spec[Any], layers: Sequence[Sequence[str]], *, keys: int, enough: int = ENOUGH
+    ) -> None:
+        self._spec, self._layers, self._keys, self._enough = spec, layers, keys, enough
+
+    def expand(self, works: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+        failed = []
+        for layer in self._layers:
+            name = ", ".join(layer)
+            lookup = LookUp(self._spec, layer, unbounded=not works.is_bounded, enough=self._enough)
+            outputs = (
+                works
+                | f"Key by content hash: {name}" >> KeyByContentHash(self._keys)
+                | f"Look up: {name}" >> beam.ParDo(lookup)
+                | f"Compute: {name}"
+                >> beam.ParDo(Compute(self._spec, layer)).with_outputs(DEAD_LETTERS, main="answered")
+            )
+            works = outputs.answered
+            failed.append(outputs[DEAD_LETTERS])
+        return works, failed[0] if len(failed) == 1 else failed | "Dead letters" >> beam.Flatten()
