@@ -67,7 +67,7 @@ class FirestoreStore(Store):
         glance = None if large else self._client.pool.submit(self._parts.glance, entries)
         while not self._commit_in_order(named, self._parts.upload(large) if large else {}):
             pass  # A lost reply was retried after another writer had replaced and swept these parts.
-        tickets = glance and glance.result()
+        tickets = glance.result() if glance else None
         self._parts.sweep(self._parts.tickets(entries) if tickets is None else tickets)
 
     def create(self, table: Table, items: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -173,7 +173,7 @@ class FirestoreStore(Store):
 
 
 def _stages(tables: list[list[Change]]) -> list[list[list[Change]]]:
-    """Rounds of commits that may run side by side. Neighbouring tables share a commit when they fit in one."""
+    """Rounds of commits that may run side by side. Neighbouring tables share a commit if they fit."""
     stages: list[list[list[Change]]] = []
     for table in filter(None, tables):
         if stages and len(stages[-1]) == 1 and len(joined := _commits(stages[-1][0] + table)) == 1:

@@ -13,6 +13,7 @@ import google.auth
 import grpc
 import grpc.experimental
 from google.api_core.exceptions import RetryError
+from google.api_core.gapic_v1.routing_header import to_grpc_metadata
 from google.api_core.retry import Retry
 from google.auth.exceptions import GoogleAuthError
 from google.cloud.firestore_v1 import types
@@ -62,16 +63,13 @@ class FirestoreFault(Stop):
 
 
 class Client:
-    """Documents and collections go by their full names, which start with `root`. Safe to share between threads."""
+    """Documents and collections go by full names, which start with `root`. Threads may share it."""
 
     def __init__(self, project: str, name: str) -> None:
         self.name = name
         self._database = f"projects/{project}/databases/(default)"
         self.root = f"{self._database}/documents"
-        self._metadata = [
-            ("google-cloud-resource-prefix", self._database),
-            ("x-goog-request-params", f"database={self._database}"),
-        ]
+        self._metadata = [("google-cloud-resource-prefix", self._database)]
         if emulator := os.environ.get("FIRESTORE_EMULATOR_HOST"):
             channel = grpc.insecure_channel(emulator, _CHANNEL_OPTIONS)
             self._metadata.append(("authorization", "Bearer owner"))
@@ -83,7 +81,7 @@ class Client:
         self.pool = ThreadPoolExecutor(PARALLEL_CALLS, "firestore")
 
     def each(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-        """Maps in parallel. The function must not call `each` in turn, or a full pool would wait on itself."""
+        """Maps in parallel. The function must not call `each`, or a full pool would wait on itself."""
         items = list(items)
         return list(map(function, items) if len(items) < 2 else self.pool.map(function, items))
 
@@ -100,7 +98,7 @@ class Client:
         )
 
     def commit(self, writes: Iterable[Any], seconds: float | None = None) -> bool:
-        """False if a write's `exists` did not hold. An emulator may then have applied the writes ahead of it."""
+        """False if a write's `exists` did not hold. An emulator may have applied those ahead of it."""
         request = types.CommitRequest.pb()(database=self._database, writes=writes)
         try:
             self._call("commit", types.CommitRequest.wrap(request), id, seconds)
@@ -154,7 +152,7 @@ class Client:
                 yield page
             if len(page) < wanted and not was_cut:
                 return
-            # Reads are billed, so pages start small for a caller who stops early, and shrink for big documents.
+            # Reads are billed, so pages start small in case the caller stops, and shrink for big documents.
             left, size = left - len(page), min(len(page) * 2, 2000)
             bounds = [bound for bound in bounds if not bound[1].startswith(onward)]
             bounds.append((field, onward, page[-1].fields[field].string_value))
@@ -187,11 +185,13 @@ class Client:
     def _call(
         self, method: str, request: Any, consume: Callable[[Any], R], seconds: float | None = None
     ) -> R:
-        """`seconds` shortens the patience. A stream is consumed within the attempt, since it can fail halfway."""
+        """`seconds` shortens the patience. A stream can fail halfway, so each attempt consumes it."""
+        route = "parent" if method.startswith("run_") else "database"
+        metadata = [*self._metadata, to_grpc_metadata([(route, getattr(request, route))])]
 
         def attempt() -> R:
             send = getattr(self._transport, method)
-            return consume(send(request, timeout=seconds or ATTEMPT_SECONDS, metadata=self._metadata))
+            return consume(send(request, timeout=seconds or ATTEMPT_SECONDS, metadata=metadata))
 
         retry = Retry(_is_transient, initial=0.1, maximum=5, timeout=seconds or RETRY_SECONDS)
         try:

@@ -1,8 +1,8 @@
 """Values too large for one Firestore document.
 
-Such a value is cut into parts under a random version, and its entry holds a pointer in place of bytes. Parts never
-change, so a reader gets one version whole or finds a part gone and starts again. A small ticket for each version
-lets later writers find the parts that they have replaced.
+Such a value is cut into parts under a random version, and its entry holds a pointer in place of bytes.
+Parts never change, so a reader gets one version whole, or finds a part gone and starts again. A small ticket
+for each version lets later writers find the parts that they have replaced.
 """
 
 import time

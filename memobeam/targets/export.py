@@ -70,7 +70,7 @@ def _export_chunk(chunk: Chunk, vectors: bool) -> dict[str, Any]:
 
 
 def floats(vector: bytes) -> list[float]:
-    return memoryview(vector).cast("f").tolist()
+    return array("f", vector).tolist()
 
 
 def vector_bytes(numbers: list[float]) -> bytes:

@@ -142,7 +142,7 @@ class FilesTarget(Target):
             yield
         except OSError as error:
             raise Stop(
-                f"Cannot use the target {self.name}: {error}. Check the folder and its disk's free space, then rerun."
+                f"Cannot use the target {self.name}: {error}. Check the folder and free space, then rerun."
             ) from error
 
 

@@ -40,7 +40,7 @@ _ONLY_ORDER = {"fields": [{"field_path": ORDER}]}
 
 
 class FirestoreTarget(Target):
-    """Each of the four collections holds the epoch in a document `_memobeam`, so that losing any is noticed."""
+    """Each collection holds the epoch in a document `_memobeam`, so that the loss of any is noticed."""
 
     keeps_embeddings = True
 
@@ -66,6 +66,7 @@ class FirestoreTarget(Target):
         """Firestore makes a collection with its first document."""
 
     def write(self, rows: Sequence[TargetRow], deletes: Collection[str] = ()) -> dict[str, str]:
+        deletes = set(deletes)
         latest = {row.id: row for row in rows if row.id not in deletes}
         old = self._client.get({self._head(id) for id in [*latest, *deletes]})
         kept = [old.get(self._head(id)) for id, row in latest.items() if row.same_embeddings]
@@ -77,7 +78,7 @@ class FirestoreTarget(Target):
 
         changes = {id: self._replacement(row, old.get(self._head(id))) for id, row in latest.items()}
         refused = {
-            id: "A child row, or the id and source, passes Firestore's limit of 1 MiB a document. Make it smaller."
+            id: "A child row or the id passes Firestore's limit of 1 MiB a document. Make it smaller."
             for id, writes in changes.items()
             if any(write.ByteSize() > DOCUMENT_BYTES for write in writes)
         }

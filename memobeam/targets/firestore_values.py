@@ -43,7 +43,7 @@ def vector_value(vector: bytes) -> Any:
         return vector
     import numpy as np
 
-    # The wire form of a list of doubles, built at once: a protobuf for each number takes milliseconds a vector.
+    # The wire form of a list of doubles, built at once: a protobuf for each number is far slower.
     items = np.empty(len(vector) // 4, [("header", "S3"), ("number", "<f8")])
     items["header"] = b"\x0a\x09\x19"
     items["number"] = np.frombuffer(vector, "<f4")

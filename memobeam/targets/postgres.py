@@ -28,7 +28,8 @@ from memobeam.targets.postgres_schema import Schema
 SHORTLIST = 400
 
 _UPSERT = """INSERT INTO {records}
-    (id, source, content, content_hash, stale, fields, memobeam$steps, memobeam$key, memobeam$id, memobeam$exact)
+    (id, source, content, content_hash, stale, fields,
+        memobeam$steps, memobeam$key, memobeam$id, memobeam$exact)
     SELECT * FROM unnest(%b::text[], %b::text[], %b::text[], %b::text[], %b::boolean[], %b::text[]::jsonb[],
         %b::text[]::jsonb[], %b::uuid[], %b::bytea[], %b::bytea[])
     ON CONFLICT (memobeam$key) DO UPDATE SET source = excluded.source, content = excluded.content,
@@ -37,7 +38,7 @@ _UPSERT = """INSERT INTO {records}
 
 
 class PostgresTarget(PostgresBase):
-    """Text and jsonb cannot hold every value as it is, so rows are read back from the column memobeam$exact."""
+    """Text and jsonb cannot hold every value as it is, so rows are read back from memobeam$exact."""
 
     keeps_embeddings = True
 
@@ -98,17 +99,19 @@ class PostgresTarget(PostgresBase):
             parts = {"condition": condition, "query": Vector(floats(vector)).to_text(), "kind": kind}
             ids = first_matches(self, self._shortlist(db, parts) if kind else [], k, where)
             if len(ids) < k:
-                every = """SELECT memobeam$id FROM {records} JOIN (SELECT record, min(vector <=> {query}) AS distance
-                    FROM {chunks} WHERE {condition} GROUP BY record) best ON record = memobeam$key
-                    ORDER BY best.distance, 1"""
+                every = """SELECT memobeam$id FROM {records} JOIN (
+                        SELECT record, min(vector <=> {query}) AS distance
+                        FROM {chunks} WHERE {condition} GROUP BY record
+                    ) best ON record = memobeam$key ORDER BY best.distance, 1"""
                 with streamed(db, self._sql(every, **parts)) as ranked:
                     ids = first_matches(self, (id.decode() for (id,) in ranked), k, where)
         return exact_search(self.rows(ids, vectors=True), step, space, vector, k, where)
 
     def _shortlist(self, db: Connection, parts: dict[str, Any]) -> list[str]:
-        query = """SELECT memobeam$id FROM {records} JOIN (SELECT record, vector::{kind} <=> {query} AS distance
-            FROM {chunks} WHERE {condition} ORDER BY 2 LIMIT {most}) near ON record = memobeam$key
-            ORDER BY near.distance, 1"""
+        query = """SELECT memobeam$id FROM {records} JOIN (
+                SELECT record, vector::{kind} <=> {query} AS distance
+                FROM {chunks} WHERE {condition} ORDER BY 2 LIMIT {most}
+            ) near ON record = memobeam$key ORDER BY near.distance, 1"""
         with db.transaction():
             db.execute(f"SET LOCAL hnsw.ef_search = {SHORTLIST}")
             return [id.decode() for (id,) in db.execute(self._sql(query, most=SHORTLIST, **parts))]

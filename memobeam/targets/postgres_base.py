@@ -72,12 +72,12 @@ class PostgresBase(Target):
                 with suppress(psycopg.OperationalError):  # The server may have closed an idle connection.
                     self._db.execute("")
             if self._db is None or self._db.closed:
-                # Unprepared statements get a plan for their own values, and work through a connection pooler.
+                # Prepared statements would not work through a connection pooler.
                 self._db = psycopg.connect(**self._options, autocommit=True, prepare_threshold=None)
             yield self._db
         except psycopg.Error as error:
             raise Stop(
-                f"Cannot use the target {self.name}: {_cause(error)}. Check the server and [target], then rerun."
+                f"Cannot use the target {self.name}: {_cause(error)}. Check the server and [target]."
             ) from None
 
 
@@ -88,7 +88,7 @@ def table_name(table: str) -> sql.Identifier:
 
 @contextmanager
 def streamed(db: Connection, query: sql.Composed, arguments: Any = None) -> Iterator[Any]:
-    """A server-side cursor that holds no transaction open, so that the connection stays free for other work."""
+    """A server-side cursor with no open transaction, so that the connection stays free for other work."""
     with db.cursor(uuid4().hex, withhold=True) as cursor:
         cursor.itersize = ROWS_PER_READ
         yield cursor.execute(query, arguments)

@@ -28,7 +28,7 @@ class Columns(Struct):
 
     def row(self, cells: dict[str, Any], vectors: bool) -> TargetRow:
         """As much of the row as the columns hold."""
-        parts = {part: cells.get(column) for part, column in self.of.items()}
+        parts = {part: cells[column] for part, column in self.of.items()}
         content = parts.get("content") or ""
         known_hash = parts.get("content_hash") or (content_hash(content) if "content" in parts else "")
         fields = parts.get("fields") or {}

@@ -60,7 +60,8 @@ class MappedPostgresTarget(PostgresBase):
         """Every row here is the user's."""
 
     def rows(self, ids: Collection[str] | None = None, *, vectors: bool = False) -> Iterator[TargetRow]:
-        query = 'SELECT to_json(r.*)::text FROM (SELECT {read} FROM {table} t WHERE {which}) r ORDER BY r.{id} COLLATE "C"'
+        query = """SELECT to_json(r.*)::text FROM (SELECT {read} FROM {table} t WHERE {which}) r
+            ORDER BY r.{id} COLLATE "C" """
         with self._connected() as db:
             if ids is None:
                 with streamed(db, self._sql(db, query.replace("{which}", "{ours}"))) as every:
@@ -88,7 +89,7 @@ class MappedPostgresTarget(PostgresBase):
         query = """SELECT t.{id}::text FROM {table} t WHERE NOT {removed} AND {in_space}
             AND vector_dims(t.{vector}::vector) = {width} ORDER BY t.{vector}::vector <=> {query}"""
         with self._connected() as db:
-            # With a limit, the user's own vector index can serve. Its answer may be short, so the rest is exact.
+            # With a limit, the user's vector index can serve. If that is not enough, all rows are ranked.
             near = db.execute(self._sql(db, query + " LIMIT {k}", k=k, **parts)).fetchall()
             ids = first_matches(self, (id for (id,) in near), k, where)
             if len(ids) < k:
@@ -108,9 +109,9 @@ class MappedPostgresTarget(PostgresBase):
                 (held,) = (int(declared),) if declared else db.execute(statement).fetchone() or (width,)
                 if held != width:
                     raise Stop(
-                        f"The column {column} of the target {self.name} holds vectors of width {held}, and the step "
-                        f"{step} gives {width}. Map the step to a new column, or empty this one and make it "
-                        f"vector({width}); then run `memobeam update --reset`."
+                        f"The column {column} of the target {self.name} holds vectors of width {held}, and "
+                        f"the step {step} gives {width}. Map the step to a new column, or empty this one and "
+                        f"make it vector({width}); then run `memobeam update --reset`."
                     )
 
     def _apply(self, db: Connection, rows: list[TargetRow], deletes: list[str]) -> None:
@@ -197,7 +198,8 @@ class MappedPostgresTarget(PostgresBase):
         for column in [*self._columns.of.values(), *self._on_delete]:
             if column not in types:
                 raise ConfigError(
-                    f"The target {self.name} has no column {column!r}. Add it, or use one of: {', '.join(types)}."
+                    f"The target {self.name} has no column {column!r}. "
+                    f"Add it, or use one of: {', '.join(types)}."
                 )
         return types
 

@@ -31,9 +31,7 @@ _COLUMNS = {
 class Schema:
     def __init__(self, target: str, table: str) -> None:
         if len(f"{table.split('.', 1)[-1]}_children".encode()) > LONGEST_NAME or "%" in table:
-            raise ConfigError(
-                f"[target] table {table!r} cannot name PostgreSQL tables. Use a short, plain name."
-            )
+            raise ConfigError(f"[target] table {table!r} is too long or holds a %. Use a short, plain name.")
         self._target = target
         self._table = table
         self._names = {
@@ -45,7 +43,7 @@ class Schema:
         return sql.SQL(statement).format(**self._names, **parts)
 
     def present(self, db: Connection) -> set[str]:
-        """Those of our tables that exist, by their part's name. A user's table of the same name is not one."""
+        """Those of our tables that exist, by their part's name. A user's namesake is not one."""
         return {part for part, comment in self._comments(db).items() if comment == MARK}
 
     def is_whole(self, db: Connection) -> bool:
@@ -56,8 +54,8 @@ class Schema:
             self._lock(db)
             if foreign := [part for part, comment in self._comments(db).items() if comment != MARK]:
                 raise ConfigError(
-                    f"The target {self._target} already has a table {self._names[foreign[0]].as_string()} that "
-                    "memobeam did not make. Set another [target] table, or write to yours with columns and on_delete."
+                    f"The target {self._target} already has a table {self._names[foreign[0]].as_string()} "
+                    "that memobeam did not make. Set another [target] table, or map yours with columns."
                 )
             if "records" not in self.present(db):
                 self.drop(db)  # Leftovers have lost their parents and their foreign keys.
@@ -76,7 +74,7 @@ class Schema:
             db.execute(self.sql("DROP TABLE {tables}", tables=sql.SQL(", ").join(tables)))
 
     def nearness(self, db: Connection, step: str, space: str, width: int) -> tuple[Any, Any, Any]:
-        """The condition that picks one space's chunks, and the type and operator class of its index, if any."""
+        """The condition for one space's chunks, and the type and operator class of its index, if any."""
         condition = self.sql(
             "step = {step} AND space = {space} AND vector_dims(vector) = {width}",
             step=step,
@@ -89,7 +87,7 @@ class Schema:
         return condition, None, None
 
     def index_space(self, db: Connection, step: str, space: str, width: int) -> None:
-        """Each space has a partial index of its own, so the column can hold two widths while a step changes."""
+        """Each space has its own partial index, so the column can hold two widths while a step changes."""
         condition, kind, operators = self.nearness(db, step, space, width)
         name = f"memobeam_{short_hash(f'{self._table} {step} {space} {width}')}"
         if kind is None or name in self._vector_indexes(db):
@@ -102,7 +100,8 @@ class Schema:
                     db.execute(self.sql("DROP INDEX {index}", index=sql.SQL(qualified)))
             db.execute(
                 self.sql(
-                    "CREATE INDEX IF NOT EXISTS {name} ON {chunks} USING hnsw ((vector::{kind}) {ops}) WHERE {p}",
+                    """CREATE INDEX IF NOT EXISTS {name} ON {chunks}
+                    USING hnsw ((vector::{kind}) {ops}) WHERE {p}""",
                     name=sql.Identifier(name),
                     kind=kind,
                     ops=operators,
@@ -113,7 +112,8 @@ class Schema:
     def _vector_indexes(self, db: Connection) -> dict[str, list[str]]:
         found = db.execute(
             """SELECT relname, oid::regclass::text, pg_get_expr(indpred, indrelid) FROM pg_index
-            JOIN pg_class ON oid = indexrelid WHERE indrelid = %s::regclass AND relname ~ '^memobeam_[0-9a-f]{32}$'""",
+            JOIN pg_class ON oid = indexrelid
+            WHERE indrelid = %s::regclass AND relname ~ '^memobeam_[0-9a-f]{32}$'""",
             [self._names["chunks"].as_string()],
         )
         return {name: rest for name, *rest in found}
@@ -168,8 +168,9 @@ class Schema:
                     ("text", "{step} ->> 'label'") if comment.endswith("label") else ("jsonb", "{step}")
                 )
                 statement = (
-                    f"ALTER TABLE {{records}} ADD COLUMN {{c}} {kind} GENERATED ALWAYS AS (memobeam$steps -> {path}) "
-                    "STORED; COMMENT ON COLUMN {records}.{c} IS {comment}"
+                    f"ALTER TABLE {{records}} ADD COLUMN {{c}} {kind} "
+                    f"GENERATED ALWAYS AS (memobeam$steps -> {path}) STORED; "
+                    "COMMENT ON COLUMN {records}.{c} IS {comment}"
                 )
                 db.execute(self.sql(statement, c=sql.Identifier(step), step=step, comment=comment))
 

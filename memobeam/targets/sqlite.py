@@ -13,11 +13,12 @@ from memobeam.errors import Stop
 from memobeam.sqlite import connect, faults, transaction
 from memobeam.targets.base import Chunk, Embedding, Hit, Layout, Target, TargetRow
 from memobeam.targets.export import chunks_of, json_text, spaces_of
-from memobeam.targets.sqlite_schema import KEY_BITS, Schema
+from memobeam.targets.sqlite_schema import KEY_BITS, Schema, parts_of
 
-PAGE_SIZE = 8192
+# Each new row rewrites a random page of two indexes, so larger pages cost more as the file grows.
+PAGE_SIZE = 4096
 IDS_PER_QUERY = 500
-_OF_RECORD = f"key >= ?1 << {KEY_BITS} AND key < (?1 + 1) << {KEY_BITS}"
+_OF_RECORD = parts_of("?1")
 
 
 class SqliteTarget(Target):
@@ -62,7 +63,6 @@ class SqliteTarget(Target):
                 self._put(db, rows, keys)
                 gone = sorted((keys[id],) for id in deletes if id in keys)
                 db.executemany(f"DELETE FROM {schema.records} WHERE memobeam$key = ?", gone)
-                self._remove_parts(db, gone, schema.chunks, schema.vectors, schema.children)
         if lost:
             raise Stop(
                 f"The target {self.name} has lost the row {lost[0]!r}. Rerun to rebuild it at no cost."
@@ -209,7 +209,8 @@ class SqliteTarget(Target):
                 return []
             for key, id, source, content, content_hash, fields, values, spaces, stale in db.execute(
                 f"""SELECT memobeam$key, id, source, content, content_hash, fields, memobeam$steps,
-                memobeam$spaces, stale FROM {schema.records} WHERE {condition} ORDER BY id LIMIT {IDS_PER_QUERY}""",
+                memobeam$spaces, stale FROM {schema.records}
+                WHERE {condition} ORDER BY id LIMIT {IDS_PER_QUERY}""",
                 arguments,
             ):
                 embeddings: dict[str, Any] = {

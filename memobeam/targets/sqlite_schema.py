@@ -1,7 +1,7 @@
 """The tables of the SQLite target.
 
-A record's chunks, vectors and child rows are keyed `record key << KEY_BITS | serial number`. They lie together
-and new ones are appended, with no index to keep up.
+A record's chunks, vectors and child rows are keyed `record key << KEY_BITS | serial number`. They lie
+together and new ones are appended, with no index to keep up.
 """
 
 import sqlite3
@@ -13,11 +13,11 @@ from memobeam.targets.base import Layout
 KEY_BITS = 24
 MARK = "/* written by memobeam */"
 
-# No step's name holds a $, so these columns cannot clash with a step's. Content is last: filters stop short of it.
+# No step's name holds a $, so these cannot clash with a step's column. Content is last: filters stop short.
 _COLUMNS = {
     "records": """memobeam$key INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, source TEXT NOT NULL,
-        content_hash TEXT NOT NULL, stale INTEGER NOT NULL, fields TEXT NOT NULL, memobeam$steps TEXT NOT NULL,
-        memobeam$spaces TEXT NOT NULL, content TEXT NOT NULL""",
+        content_hash TEXT NOT NULL, stale INTEGER NOT NULL, fields TEXT NOT NULL,
+        memobeam$steps TEXT NOT NULL, memobeam$spaces TEXT NOT NULL, content TEXT NOT NULL""",
     "chunks": """key INTEGER PRIMARY KEY, id TEXT NOT NULL, step TEXT NOT NULL, space TEXT NOT NULL,
         width INTEGER NOT NULL, signs BLOB NOT NULL, position INTEGER NOT NULL, start INTEGER NOT NULL,
         "end" INTEGER NOT NULL, text TEXT""",
@@ -34,6 +34,11 @@ def quote(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def parts_of(record: str) -> str:
+    """The condition for one record's rows in the other tables, given an expression for its key."""
+    return f"key >= {record} << {KEY_BITS} AND key < ({record} + 1) << {KEY_BITS}"
+
+
 class Schema:
     def __init__(self, target: str, table: str) -> None:
         self._target = target
@@ -41,7 +46,7 @@ class Schema:
         self.records, self.chunks, self.vectors, self.children, self.epoch = map(quote, self._names.values())
 
     def present(self, db: sqlite3.Connection) -> set[str]:
-        """Those of our tables that exist, by their part's name. A user's table of the same name is not one."""
+        """Those of our tables that exist, by their part's name. A user's namesake is not one."""
         found = {name.lower(): sql or "" for name, sql in db.execute("SELECT name, sql FROM sqlite_master")}
         return {part for part, name in self._names.items() if MARK in found.get(name.lower(), "")}
 
@@ -49,6 +54,8 @@ class Schema:
         return len(self.present(db)) == len(_COLUMNS)
 
     def create(self, db: sqlite3.Connection, layout: Layout) -> None:
+        if db.execute("PRAGMA encoding").fetchone() != ("UTF-8",):  # Search joins its codes as text.
+            raise ConfigError(f"{self._target} is a UTF-16 database. Choose another file for [target] url.")
         present = self.present(db)
         if "records" not in present:
             self.drop(db)  # Leftovers would pass for parts of the new records that take their keys.
@@ -66,6 +73,15 @@ class Schema:
             db.execute(f"DELETE FROM {self.epoch}")
         index = quote(f"memobeam${self._names['records']}_content_hash")
         db.execute(f"CREATE INDEX IF NOT EXISTS {index} ON {self.records} (content_hash)")
+        # A trigger, so that a record that the user deletes leaves no parts for the next owner of its key.
+        trigger = quote(f"memobeam${self._names['records']}_parts")
+        removals = "".join(
+            f"DELETE FROM {table} WHERE {parts_of('old.memobeam$key')};"
+            for table in (self.chunks, self.vectors, self.children)
+        )
+        db.execute(
+            f"CREATE TRIGGER IF NOT EXISTS {trigger} AFTER DELETE ON {self.records} BEGIN {removals} END"
+        )
         self._match_step_columns(db, layout)
 
     def drop(self, db: sqlite3.Connection) -> None:

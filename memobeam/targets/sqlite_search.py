@@ -15,7 +15,7 @@ from memobeam.targets.vectors import code_scores, cosines
 SHORTLIST_BYTES = 24 << 20
 """This much is ranked exactly: 4,096 vectors of width 1,536, or 16,384 of width 384."""
 SHORTLIST_MARGIN = 10
-"""Only hits in the best tenth of a shortlist are trusted: nearer its end, better chunks may have been missed."""
+"""Only hits in the best tenth of a shortlist are trusted: further on, better ones may be missing."""
 
 
 def search(
@@ -48,15 +48,15 @@ def _estimate(
     db: sqlite3.Connection, schema: Schema, step: str, space: str, query: bytes
 ) -> tuple[np.ndarray, np.ndarray]:
     """The key of every chunk in the space, and its rough score."""
-    cursor = db.execute(
-        f"SELECT key, signs FROM {schema.chunks} WHERE step = ? AND space = ? AND width = ?",
-        [step, space, len(query) // 4],
-    )
-    keys, scores = [np.empty(0, np.int64)], [np.empty(0, np.float32)]
-    while page := cursor.fetchmany(4096):
-        codes = np.frombuffer(b"".join([code for _, code in page]), np.uint8).reshape(len(page), -1)
-        keys.append(np.array([key for key, _ in page], np.int64))
-        scores.append(code_scores(codes, query))
+    # SQLite joins each page into two values: a Python tuple for every chunk is much slower.
+    page = f"""SELECT group_concat(key), CAST(group_concat(signs, '') AS BLOB) FROM (
+        SELECT key, signs FROM {schema.chunks} WHERE key > ? AND step = ? AND space = ? AND width = ?
+        ORDER BY key LIMIT 8192)"""
+    keys, scores, last = [np.empty(0, np.int64)], [np.empty(0, np.float32)], 0
+    while (found := db.execute(page, [last, step, space, len(query) // 4]).fetchone())[0]:
+        keys.append(np.fromstring(found[0], np.int64, sep=","))
+        scores.append(code_scores(np.frombuffer(found[1], np.uint8).reshape(len(keys[-1]), -1), query))
+        last = int(keys[-1].max())
     return np.concatenate(keys), np.concatenate(scores)
 
 
@@ -85,7 +85,8 @@ def _hits(
         seen.add(key >> KEY_BITS)
         id, source, fields, values, content, start, end, text = db.execute(
             f"""SELECT r.id, r.source, r.fields, r.memobeam$steps, r.content, c.start, c."end", c.text
-            FROM {schema.records} r, {schema.chunks} c WHERE r.memobeam$key = ?1 >> {KEY_BITS} AND c.key = ?1""",
+            FROM {schema.records} r, {schema.chunks} c
+            WHERE r.memobeam$key = ?1 >> {KEY_BITS} AND c.key = ?1""",
             [key],
         ).fetchone()
         if matches(_outline(id, source, fields, values), where):

@@ -6,21 +6,15 @@ import pytest
 from google.cloud import firestore
 
 from memobeam.errors import Stop
-from memobeam.stores import Table, firestore_client, firestore_large, firestore_leases, open_store
+from memobeam.stores import Table, firestore_client, firestore_large, firestore_leases
 from tests.support.servers import Usage
 
 LARGE = b"x" * 2_500_000
 
 
 @pytest.fixture
-def reopen(firestore_url, tmp_path):
-    return lambda **options: open_store(firestore_url, tmp_path, **options)
-
-
-@pytest.fixture
-def store(reopen):
-    with reopen() as opened:
-        yield opened
+def store_url(firestore_url):
+    return firestore_url
 
 
 @pytest.fixture

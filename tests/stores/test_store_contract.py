@@ -8,21 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from memobeam.stores import Table, open_store
+from memobeam.stores import Table
 from memobeam.stores.base import LEASE_SECONDS
 
 AWKWARD_KEYS = ["", "007", "7", ".", "..", "a/b", "__x__", "A", "a", "a b", "ключ", "\ue000", "😀", "k" * 400]
-
-
-@pytest.fixture
-def reopen(store_url, tmp_path):
-    return lambda **options: open_store(store_url, tmp_path, **options)
-
-
-@pytest.fixture
-def store(reopen):
-    with reopen() as opened:
-        yield opened
 
 
 def numbered(count, prefix="k"):

@@ -164,3 +164,12 @@ def test_a_folder_that_cannot_be_made_stops(reopen, backend):
     backend.folder.write_text("a file")
     with pytest.raises(Stop, match="files:"):
         reopen().prepare()
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "postgres"], indirect=True)
+def test_a_record_that_the_user_deletes_takes_its_parts_along(target, backend):
+    target.write([make_row("a", children={"qa": [1]})])
+    backend.query("DELETE FROM records")
+    target.write([make_row("b")])
+    assert backend.query("SELECT id FROM records_chunks") == [("b",)]
+    assert backend.children() == []

@@ -22,9 +22,10 @@ def mapped(backend, reopen):
     role = backend.settings.url.rpartition("/")[2]
     backend.query(
         f"""CREATE EXTENSION vector;
-        CREATE TABLE articles (n serial PRIMARY KEY, slug text, body text, label varchar(8), embedding vector(3),
-            space text, tags text[], qa jsonb, note text DEFAULT 'none', archived boolean NOT NULL DEFAULT false,
-            removed_at timestamptz, number bigint, loose vector, CHECK (body != 'bad'));
+        CREATE TABLE articles (n serial PRIMARY KEY, slug text, body text, label varchar(8),
+            embedding vector(3), space text, tags text[], qa jsonb, note text DEFAULT 'none',
+            archived boolean NOT NULL DEFAULT false, removed_at timestamptz, number bigint, loose vector,
+            CHECK (body != 'bad'));
         INSERT INTO articles (slug, note) VALUES ('theirs', 'keep'), ('a', 'keep too');
         CREATE ROLE {role} LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC;
         GRANT SELECT, INSERT, UPDATE, DELETE ON articles TO {role}; GRANT USAGE ON articles_n_seq TO {role}"""
