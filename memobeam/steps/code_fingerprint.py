@@ -57,7 +57,7 @@ class _Walk(ValueForms):
             # The step's own module has no fixed name: as a script, it is __main__.
             module = None if namespace.get("__name__") == self.scope.module else namespace.get("__name__")
             variables.append(digest([module, name, self._global(namespace, name)]))
-        return [root, sorted(variables), sorted(self._docstrings)]
+        return [root, sorted(variables), sorted(self._docstrings), *self.scope.library_hashes]
 
     def code_form(self, value: FunctionType | type | ModuleType) -> Any:
         if isinstance(value, ModuleType):
@@ -113,7 +113,9 @@ class _Walk(ValueForms):
         for member in vars(cls).values():
             if isinstance(member, classmethod):
                 self._mark_writes_to_self(cls, member.__func__)
-        docstring = cls.__doc__ if self._names_read & FINDS_DOCSTRINGS else None
+        docstring = (
+            cls.__doc__ if isinstance(cls.__doc__, str) and self._names_read & FINDS_DOCSTRINGS else None
+        )
         return [
             cls.__name__,
             docstring,

@@ -8,11 +8,17 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+from memobeam.steps.model_files import file_hash
 from memobeam.steps.user_errors import is_library_file
+
+MOST_FILES_TO_FOLLOW = 50
 
 
 class Scope:
-    """All that is not installed, and the step function's own package even if it is, as on a worker."""
+    """All that is not installed, and the step function's own package even if it is, as on a worker.
+
+    If that package is large it is a library, too slow to follow, and its files count as a whole.
+    """
 
     def __init__(self, function: Any) -> None:
         while isinstance(function, partial):
@@ -21,12 +27,20 @@ class Scope:
         self.module = str(getattr(function, "__module__", ""))
         file = getattr(sys.modules.get(self.module), "__file__", None)
         self.folder = Path(file).parent if file else None
+        self._package: str | None = self.module.partition(".")[0]
+        self.library_hashes: list[str] = []
+        files = _installed_files(self._package)
+        if len(files) > MOST_FILES_TO_FOLLOW:
+            self._package, self.library_hashes = None, [file_hash(path) for path in files]
 
     def has_function(self, function: FunctionType) -> bool:
         return self._has(str(function.__globals__.get("__name__")), function.__code__.co_filename)
 
     def has_class(self, cls: type) -> bool:
-        return self.has_module(sys.modules.get(cls.__module__) or ModuleType(cls.__module__))
+        name = cls.__module__  # For Cython's own types it is a descriptor.
+        if not isinstance(name, str) or name.startswith("_cython_"):
+            return False
+        return self.has_module(sys.modules.get(name) or ModuleType(name))
 
     def has_module(self, module: ModuleType) -> bool:
         members = vars(module)
@@ -47,7 +61,14 @@ class Scope:
         package = module.partition(".")[0]
         if package in sys.stdlib_module_names and (not filename or is_library_file(filename)):
             return False
-        return package == self.module.partition(".")[0] or not is_library_file(filename)
+        return package == self._package or not is_library_file(filename)
+
+
+def _installed_files(package: str) -> list[Path]:
+    folder = _first(getattr(sys.modules.get(package), "__path__", None))
+    if package in sys.stdlib_module_names or not is_library_file(folder):
+        return []
+    return sorted(Path(folder).rglob("*.py"))
 
 
 def _first(folders: Iterable[str] | None) -> str:

@@ -5,17 +5,17 @@ import os
 import random
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping, MappingView
 from enum import Enum
 from functools import cached_property, partial, partialmethod, singledispatchmethod
 from hashlib import sha256
 from pathlib import Path, PurePath
-from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType
-from typing import Any, get_args, get_origin
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, ModuleType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from memobeam.keys import digest
 from memobeam.steps.code_scope import Scope
-from memobeam.steps.run_state import RunState
+from memobeam.steps.run_state import RunState, attributes_of
 from memobeam.steps.user_errors import environment_secrets
 
 # Narrower than what errors hide: a setting taken for a key would drop out of the fingerprint.
@@ -26,7 +26,8 @@ NEVER_THE_SAME = (Iterator, random.Random, type(os.environ))
 
 def public_name(value: Any) -> str:
     """Without private submodules, which libraries rearrange."""
-    package, *inner = str(getattr(value, "__module__", "")).split(".")
+    module = getattr(value, "__module__", None)
+    package, *inner = (module if isinstance(module, str) else "").split(".")
     parts = [package.lstrip("_"), *(part for part in inner if not part.startswith("_"))]
     return ".".join([*parts, str(getattr(value, "__qualname__", ""))])
 
@@ -88,8 +89,11 @@ class ValueForms(ABC):
         if kind in (dict, MappingProxyType):
             pairs = (self.state.members(value) if kind is dict else value).items()
             return ["dict", *([self.form(key), self.form(item)] for key, item in list(pairs))]
-        if get_origin(value) is not None:
-            return ["generic", self.form(get_origin(value)), self.form(get_args(value))]
+        if (origin := get_origin(value)) is not None:
+            return [
+                "union" if origin in (Union, UnionType) else self.form(origin),
+                self.form(get_args(value)),
+            ]
         if isinstance(value, FunctionType | type | ModuleType):
             return self.code_form(value)
         parts = _parts(value)
@@ -99,11 +103,11 @@ class ValueForms(ABC):
         kind = self.form(type(value))
         before = self.opaque_count
         pickled = self._pickled(value)
-        attributes = getattr(value, "__dict__", {})
         if pickled is None:
             self.opaque_count += 1
         elif self.opaque_count == before or self.scope.has_class(type(value)):
             return [kind, pickled]
+        attributes = attributes_of(value)
         if not self.scope.has_class(type(value)):
             # A library's live object, such as a client: its settings are public and its plumbing is not.
             attributes = {name: item for name, item in attributes.items() if _is_setting(value, name)}
@@ -140,6 +144,8 @@ def _parts(value: Any) -> list[Any] | None:
             return [value.as_posix()]
         case re.Pattern():
             return [value.pattern, value.flags]
+        case MappingView() if isinstance(value, Iterable):
+            return list(value)
         case MethodType():
             return [value.__func__, value.__self__]
         case BuiltinFunctionType():
@@ -158,7 +164,13 @@ def _parts(value: Any) -> list[Any] | None:
 
 
 def _is_setting(value: Any, name: str) -> bool:
-    return not name.startswith("_") and not isinstance(getattr(type(value), name, None), cached_property)
+    """Public, or the storage of a public property. Headers, a mapping, hold the library's version."""
+    item, cls = attributes_of(value)[name], type(value)
+    if not name.startswith("_"):
+        return item is not None and not isinstance(getattr(cls, name, None), cached_property)
+    endings = (name[index + 1 :] for index, letter in enumerate(name) if letter == "_")
+    has_property = any(isinstance(getattr(cls, ending, None), property) for ending in endings)
+    return has_property and item is not None and not isinstance(item, Mapping)
 
 
 def _visiting_order(value: Any) -> str:

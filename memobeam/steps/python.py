@@ -71,10 +71,10 @@ class FunctionStep(Step):
         self._threads: ThreadPoolExecutor | None = None
         try:
             code, source = code_fingerprint(function, folder)
-        except RecursionError:
+        except Exception as error:  # Reading a user's objects runs their code.
             raise ConfigError(
-                f"Step {name!r} uses a value that is nested too deeply to be part of its key. "
-                "Load it inside the function, from a file listed in deps."
+                f"Step {name!r} uses a value that cannot be made part of its key: {describe(error)}. "
+                "Create that value inside a function, and list any file that it comes from in deps."
             ) from None
         hashes = list(_dep_hashes(name, deps, folder or Path()).values())
         keyed = {"kind": self.kind, "version": version, "code": code, "deps": hashes}

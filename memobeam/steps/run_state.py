@@ -7,7 +7,7 @@ import copy
 from collections import deque
 from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
-from types import CellType
+from types import CellType, MappingProxyType
 from typing import Any
 
 CONTAINERS = (MutableMapping, list, set, deque)
@@ -58,18 +58,26 @@ class RunState:
         keys.add(key)
 
 
+def attributes_of(value: Any) -> Mapping[str, Any]:
+    """Goes around `__getattr__`, where a proxy may do or raise anything."""
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return MappingProxyType({})
+
+
 def _members(owner: Any) -> Mapping[Any, Any]:
     if isinstance(owner, CellType):
         try:
             return {"cell_contents": owner.cell_contents}
         except ValueError:
             return {}
-    return owner if isinstance(owner, dict) else getattr(owner, "__dict__", {})
+    return owner if isinstance(owner, dict) else attributes_of(owner)
 
 
 def _identity(owner: Any) -> Any:
     """A module and its functions' globals are one place."""
-    attributes = getattr(owner, "__dict__", None)
+    attributes = attributes_of(owner)
     return attributes if isinstance(attributes, dict) and not isinstance(owner, dict) else owner
 
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import textwrap
 
+import openai
 import pytest
 
 from memobeam.steps.python import FunctionStep
@@ -46,6 +47,10 @@ USES = {
     "long pattern": "import re\nP = re.compile('a' * 300 + 'KNOB')\ndef f(content): return P.pattern",
     "builtin method": "join = 'KNOB'.join\ndef f(content): return join('ab')",
     "numpy": "import numpy\nA = numpy.zeros(5000)\nA[2500] = KNOB\ndef f(content): return A.sum()",
+    "numpy generator": """
+        import numpy
+        R = numpy.random.default_rng(KNOB)
+        def f(content): return str(R.bit_generator.state)""",
     "library object": "import string\nT = string.Template('KNOB')\ndef f(content): return T.substitute()",
     "unpicklable": "import queue\nQ = queue.Queue(KNOB)\ndef f(content): return Q.maxsize",
     "iterator": "import itertools\nN = KNOB\nC = itertools.repeat(N)\ndef f(content): return next(C)",
@@ -251,6 +256,32 @@ def test_library_callables_differ():
         functools.partial(json.dumps, indent=1),
     ]
     assert len(set(map(key, callables))) == len(callables)
+
+
+@pytest.mark.parametrize("modules", [0, 60])
+def test_an_edit_to_the_functions_own_installed_package_is_seen(tmp_path, monkeypatch, modules):
+    def installed(result):
+        package = tmp_path / str(result) / "site-packages" / "ours"
+        package.mkdir(parents=True)
+        (package / "__init__.py").write_text(f"def g(): return {result}\ndef f(x): return g()")
+        for number in range(modules):
+            (package / f"m{number}.py").touch()
+        with monkeypatch.context() as patch:
+            patch.syspath_prepend(package.parent)
+            fingerprint = key(__import__("ours").f)
+        del sys.modules["ours"]
+        return fingerprint
+
+    assert installed(1) != installed(2)
+
+
+def test_a_client_counts_by_its_settings_and_not_by_its_use():
+    def using(client):
+        return key(lambda text: client.embeddings.create(input=text, model="m"))
+
+    first, same, other = (openai.OpenAI(api_key="k", base_url=f"http://127.0.0.1:9/{path}") for path in "aab")
+    assert same.embeddings
+    assert using(first) == using(same) != using(other)
 
 
 def test_a_setting_changed_between_pipelines_is_seen_but_a_log_of_calls_is_not():
