@@ -25,6 +25,7 @@ SOURCE, DIMENSIONS, COMPONENT_KEY = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 COMPONENTS_IN_FLIGHT = 1024
 CALLS_IN_FLIGHT = asyncio.Semaphore(64)
 EMBEDDING_BATCH = 256
+BATCH_PAUSE_SECONDS = 0.1
 LABEL_SCHEMA = {
     "type": "object",
     "properties": {"label": {"type": "string", "enum": ["billing", "legal", "security"]}},
@@ -92,6 +93,9 @@ async def embed_batch(texts: list[str]) -> list[bytes]:
         "encoding_format": "base64",
     }
     reply = await openai_client().post("/embeddings", body=body, cast_to=object)
+    if len(texts) < EMBEDDING_BATCH:
+        # The batcher sends as soon as it is idle, so against an instant server batches hold about 3 texts.
+        await asyncio.sleep(BATCH_PAUSE_SECONDS)
     return [base64.b64decode(item["embedding"]) for item in reply["data"]]
 
 
@@ -103,7 +107,9 @@ async def embed(text: str) -> bytes:
 async def declare_row(source: str, data: bytes, table: sqlite.TableTarget[Row]) -> None:
     fields = json.loads(data)
     record_id, content = fields.pop("id"), fields.pop("content")
-    label, vector = await asyncio.gather(classify(content), embed(content))
+    # Quicker in this order than together, since the embeddings then come in fuller batches.
+    vector = await embed(content)
+    label = await classify(content)
     table.declare_row(row=Row(record_id, source, content, json.dumps(fields), label, vector))
 
 

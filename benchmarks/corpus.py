@@ -5,9 +5,11 @@ from itertools import accumulate
 from random import Random
 
 LABELS = ["billing", "legal", "security"]
-COMMON_WORDS = """the of and to a in is that for it with as on be by this are or from at not your can you will an
-have if when which all each more new has use one any after before account team request page change order customer
-service report data user plan access time support update review setting file message payment policy""".split()  # noqa: SIM905
+COMMON_WORDS = """
+the of and to a in is that for it with as on be by this are or from at not your can you will an have if when
+which all each more new has use one any after before account team request page change order customer service
+report data user plan access time support update review setting file message payment policy
+"""
 ONSETS = ["b", "c", "d", "f", "g", "h", "l", "m", "n", "p", "r", "s", "t", "v", "w", "ch", "pr", "st", "tr"]
 ENDINGS = ["", "", "s", "n", "r", "t", "ed", "ing", "ly", "ment", "tion"]
 
@@ -16,7 +18,7 @@ ENDINGS = ["", "", "s", "n", "r", "t", "ed", "ing", "ly", "ment", "tion"]
 def _sentences() -> list[str]:
     """Word frequencies follow Zipf's law, so the text compresses about as English does."""
     random = Random(0)
-    words = COMMON_WORDS + [_word(random) for _ in range(8000)]
+    words = COMMON_WORDS.split() + [_word(random) for _ in range(8000)]
     words = [word for word in words if not any(label in word for label in LABELS)]
     weights = list(accumulate(1 / rank for rank in range(2, len(words) + 2)))
     return [

@@ -29,6 +29,7 @@ figures = time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru
 os.write(int(sys.argv[1]), " ".join(map(str, figures)).encode())
 sys.exit(os.waitstatus_to_exitcode(status))
 """
+DIMENSIONS = 1536
 RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -96,7 +97,7 @@ def loopback_provider() -> Iterator[Provider]:
         yield provider
 
 
-def new_workspace(folder: Path, dimensions: int = 1536, **settings: Any) -> Workspace:
+def new_workspace(folder: Path, dimensions: int = DIMENSIONS, **settings: Any) -> Workspace:
     """One classify step and one embed step. The spend cap is on, but too high to reach."""
     workspace = Workspace(folder, max_cost=1000, steps={"vector": {"dimensions": dimensions}})
     workspace.configure(**settings)

@@ -5,11 +5,8 @@ Each record takes one classify call and one embedding, through the real SDKs and
 
 import json
 import os
-import sqlite3
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -17,6 +14,7 @@ from statistics import median
 
 from benchmarks import corpus
 from benchmarks.harness import (
+    DIMENSIONS,
     MEMOBEAM,
     SCRATCH,
     Table,
@@ -28,13 +26,11 @@ from benchmarks.harness import (
     scratch_folder,
     timed,
 )
-from benchmarks.seven_runs import CONTENT, NO_CHANGE, RUNS, Row, Source
+from benchmarks.seven_runs import CONTENT, MEMOBEAM_ROWS, NO_CHANGE, RUNS, Source, read_rows
 from tests.support.provider_server_client import Provider
 
 TARGET_RATIOS = [2, 8, 5, 2.5, 6, 6, 3]
 PEER_PYTHON = SCRATCH / "cocoindex-venv/bin/python"
-MEMOBEAM_ROWS = """SELECT records.id, source, content, fields, topic, vector FROM records
-    LEFT JOIN records_vectors ON key >= memobeam$key << 24 AND key < (memobeam$key + 1) << 24"""
 PEER_ROWS = "SELECT id, source, content, fields, label, vector FROM records"
 
 
@@ -45,18 +41,13 @@ class Side:
     command: list[str | Path]
     query: str
 
-    def rows(self) -> Iterator[Row]:
-        with closing(sqlite3.connect(self.folder / "index.db")) as database:
-            for record_id, source, content, fields, label, vector in database.execute(self.query):
-                yield Row(record_id, source, content, json.loads(fields), label, vector)
-
 
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--size", type=int, default=10_000, help="records (default 10,000)")
     parser.add_argument("--only", choices=["memobeam", "cocoindex"])
     parser.add_argument("--format", choices=["files", "jsonl"], default="files")
-    parser.add_argument("--dimensions", type=int, default=1536)
+    parser.add_argument("--dimensions", type=int, default=DIMENSIONS)
     parser.add_argument("--repeat", type=int, default=5, help="runs with no change; the median is shown")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="work in this new folder, and leave it")
     parser.add_argument(
@@ -72,17 +63,17 @@ def main() -> None:
     print_setting(*([install_peer()] if arguments.only != "memobeam" else []))
     print(f"{arguments.size:,} records as {arguments.format}, with {dimensions:,}-wide vectors.")
     with scratch_folder(arguments.keep) as folder, loopback_provider() as provider:
-        source, sides = Source(folder / "docs", arguments.size, one_file), []
+        source, sides = Source(folder / "docs", arguments.size, one_file, dimensions), []
         if arguments.only != "cocoindex":
             new_workspace(folder, dimensions)
             sides.append(Side("memobeam", folder, [MEMOBEAM, "update"], MEMOBEAM_ROWS))
         if arguments.only != "memobeam":
-            sides.append(peer_side(source, dimensions, "id" if one_file else arguments.peer_key))
-        compare(sides, source, provider, dimensions, arguments.repeat)
+            sides.append(peer_side(source, "id" if one_file else arguments.peer_key))
+        compare(sides, source, provider, arguments.repeat)
         if arguments.only != "cocoindex":
             seconds = median(timed([MEMOBEAM, "--help"], folder).seconds for _ in range(5))
             print(f"\n`memobeam --help`: {seconds:.3f} s.")
-            print_store_size(folder / ".memobeam", source, dimensions)
+            print_store_size(folder / ".memobeam", source)
 
 
 def install_peer() -> str:
@@ -97,14 +88,16 @@ def install_peer() -> str:
     return next(f"cocoindex {each['version']}" for each in installed if each["name"] == "cocoindex")
 
 
-def peer_side(source: Source, dimensions: int, key: str) -> Side:
+def peer_side(source: Source, key: str) -> Side:
     os.environ["COCOINDEX_DISABLE_USAGE_TRACKING"] = "1"
     folder, app = source.folder.with_name("cocoindex"), Path(__file__).with_name("cocoindex_app.py")
     folder.mkdir()
-    return Side("cocoindex", folder, [PEER_PYTHON, "-P", app, source.folder, str(dimensions), key], PEER_ROWS)
+    return Side(
+        "cocoindex", folder, [PEER_PYTHON, "-P", app, source.folder, str(source.dimensions), key], PEER_ROWS
+    )
 
 
-def compare(sides: list[Side], source: Source, provider: Provider, dimensions: int, repeat: int) -> None:
+def compare(sides: list[Side], source: Source, provider: Provider, repeat: int) -> None:
     def each(heading: str) -> list[str]:
         return [f"{side.name} {heading}" for side in sides]
 
@@ -117,7 +110,7 @@ def compare(sides: list[Side], source: Source, provider: Provider, dimensions: i
             timings.append(median_run(side, repeat if run == NO_CHANGE else 1))
             counts = provider.take()
             calls.append(f"{counts.chat_calls:,} / {counts.texts_embedded:,}")
-            source.check_rows(side.name, run, side.rows(), dimensions)
+            source.check_rows(side.name, run, read_rows(side.folder, side.query))
             if side.name == "memobeam":
                 source.check_paid_once(run, counts)
         seconds = [timing.seconds for timing in timings]
@@ -132,10 +125,10 @@ def median_run(side: Side, repeat: int) -> Timing:
     return sorted(timings, key=lambda timing: timing.seconds)[repeat // 2]
 
 
-def print_store_size(store: Path, source: Source, dimensions: int) -> None:
+def print_store_size(store: Path, source: Source) -> None:
     """The store keeps the text and results of every version, deleted and edited ones too."""
     held = sum(
-        len(corpus.text(number)) + len(corpus.label(number)) + 4 * dimensions
+        len(corpus.text(number)) + len(corpus.label(number)) + 4 * source.dimensions
         for numbers in (range(source.size), source.touched(CONTENT))
         for number in numbers
     )

@@ -1,15 +1,17 @@
 """A source that goes through seven states, and what a target must hold after each."""
 
 import json
+import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import corpus
-from benchmarks.harness import expect
+from benchmarks.harness import DIMENSIONS, expect, run_memobeam
 from tests.support.provider_server_answers import vector
-from tests.support.provider_server_client import Counts
+from tests.support.provider_server_client import Counts, Provider
 
 RUNS = [
     "First run",
@@ -25,6 +27,8 @@ FIRST, NO_CHANGE, METADATA, CONTENT, RENAMED, COPIED, DELETED = range(len(RUNS))
 TOUCHED = {METADATA: (1, 10), CONTENT: (2, 100), RENAMED: (3, 10), COPIED: (4, 10), DELETED: (5, 10)}
 FILES_A_FOLDER = 1000
 ONE_FILE = "all.jsonl"
+MEMOBEAM_ROWS = """SELECT records.id, source, content, fields, topic, vector FROM records
+    LEFT JOIN records_vectors ON key >= memobeam$key << 24 AND key < (memobeam$key + 1) << 24"""
 
 
 class Row(NamedTuple):
@@ -36,11 +40,18 @@ class Row(NamedTuple):
     vector: bytes
 
 
+def read_rows(folder: Path, query: str = MEMOBEAM_ROWS) -> Iterator[Row]:
+    with closing(sqlite3.connect(folder / "index.db")) as database:
+        for record_id, source, content, fields, label, embedding in database.execute(query):
+            yield Row(record_id, source, content, json.loads(fields), label, embedding)
+
+
 @dataclass
 class Source:
     folder: Path
     size: int
     one_file: bool = False
+    dimensions: int = DIMENSIONS
 
     def prepare(self, run: int) -> None:
         """Makes the edits that come before `run`."""
@@ -62,19 +73,27 @@ class Source:
                 if record != before.get(name):
                     self._path(name).write_text(json.dumps(record))
 
+    def checked_update(self, run: int, provider: Provider) -> tuple[float, Counts]:
+        """Edits, then updates the workspace around this source. Returns seconds and the counts billed."""
+        self.prepare(run)
+        timing, counts = run_memobeam(self.folder.parent, "update"), provider.take()
+        self.check_rows("memobeam", run, read_rows(self.folder.parent))
+        self.check_paid_once(run, counts)
+        return timing.seconds, counts
+
     def touched(self, run: int) -> range:
         if run not in TOUCHED:
             return range(self.size if run == FIRST else 0)
         start, step = TOUCHED[run]
         return range(start, self.size, step)
 
-    def check_rows(self, who: str, run: int, rows: Iterable[Row], dimensions: int) -> None:
+    def check_rows(self, who: str, run: int, rows: Iterable[Row]) -> None:
         """Ids are a target's primary key, so the right count of right rows is the whole answer."""
         count = 0
         for row in rows:
             number = corpus.number_of(row.id)
             wanted = [
-                _row(name, record, dimensions)
+                _row(name, record, self.dimensions)
                 for name, record in self._records(number, run)
                 if record["id"] == row.id
             ]
@@ -103,10 +122,10 @@ class Source:
         elif edit == RENAMED:
             stem = "moved"
         elif edit == COPIED:
-            yield self._name("copy", number), {**record, "id": f"copy-{number}"}
-        yield self._name(stem, number), record
+            yield self.name("copy", number), {**record, "id": f"copy-{number}"}
+        yield self.name(stem, number), record
 
-    def _name(self, stem: str, number: int) -> str:
+    def name(self, stem: str, number: int) -> str:
         return ONE_FILE if self.one_file else f"{number // FILES_A_FOLDER}/{stem}-{number}.json"
 
     def _path(self, name: str) -> Path:
