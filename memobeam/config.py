@@ -37,8 +37,8 @@ class Config(Struct):
         names = [url.partition(":")[2] for url in urls if url.startswith(("sqlite:", "files:"))]
         for step in settings.steps.values():
             names += [
-                getattr(step, "examples", None),
-                getattr(step, "schema", None),
+                getattr(step, "examples", "") or "",
+                getattr(step, "schema", ""),
                 *getattr(step, "deps", []),
             ]
         return [self.path, *(self.folder / Path(name).expanduser() for name in names if name)]

@@ -33,8 +33,8 @@ class Job(Struct):
     allow_deletes: bool = False
     distributed: bool = False
     """Whether workers run it with no driver, as on Dataflow."""
-    project_files: bytes | None = None
-    """For workers on other machines: a zip of the files that the steps need from the config's folder."""
+    project_files: str | None = None
+    """For workers on other machines: the gs:// URL of a zip of the files that the steps need."""
     id: str = field(default_factory=new_token)
 
     @property

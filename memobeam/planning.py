@@ -57,7 +57,11 @@ def plan(runtime: Runtime) -> dict[str, Any]:
             check_scan(runtime, found.scan, found.census)
     except Stop as error:
         tally.stopped = str(error)
-    report = {"run": None, "status": status_of(tally), **({"reason": tally.stopped} if tally.stopped else {})}
+    report: dict[str, Any] = {
+        "run": None,
+        "status": status_of(tally),
+        **({"reason": tally.stopped} if tally.stopped else {}),
+    }
     report |= {"kind": "plan", "seconds": round(time.time() - started, 3), **tally.summary()}
     for name, step in report["steps"].items():
         step["why"] = dict(planner.reasons[name])
@@ -68,7 +72,8 @@ def plan(runtime: Runtime) -> dict[str, Any]:
         )
     if planner.guessed:
         notes.append(
-            f"Counts for {', '.join(sorted(planner.guessed))} are the most they could be: they read answers not yet bought."
+            f"Counts for {', '.join(sorted(planner.guessed))} are the most they could be: "
+            "they read answers not yet bought."
         )
     return report | {
         "batch_api_cost": planner.batch_api_cost and round(planner.batch_api_cost, 10),

@@ -97,7 +97,8 @@ class Project(Inspection, Maintenance):
         with self._runtime(job) as runtime:
             runtime.recorder.on_end, total.notes = add, runtime.notes
             loop(runtime, stop or threading.Event(), beam_args)
-        # Whatever held it up was waited out or is kept for the next start, and the job ended as it was asked to.
+        # Whatever held it up was waited out or is kept for the next start, and the job ended as it
+        # was asked to.
         total.tally.stopped, total.status, total.ended = None, "ok", time.time()
         return report(total)
 

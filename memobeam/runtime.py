@@ -163,7 +163,9 @@ class Runtime(Session):
         self.recorder.add(tally)
 
     def end_bundle(self) -> None:
-        """With no driver to ask, workers tell each other through the store what they counted and what stopped them."""
+        """With no driver to ask, workers tell each other through the store what they counted and
+        what stopped them.
+        """
         if self.is_batch_worker:
             if self.held:
                 self.count(Tally(stopped=str(self.halted or WAITING_FOR_BATCH)))
@@ -208,7 +210,8 @@ def cap_notes(job: Job, steps: Steps) -> list[str]:
             advice = f"Give [steps.{name}] a price = {{ input = …, output = … }} in dollars a million tokens"
             if job.chosen_cap is not None:
                 raise ConfigError(
-                    f'A spend cap cannot hold for step {name!r}, whose model has no known price. {advice}, or set max_cost = "none".'
+                    f"A spend cap cannot hold for step {name!r}, whose model has no known price. {advice}, "
+                    'or set max_cost = "none".'
                 )
             notes.append(
                 f"The default spend cap could not apply to step {name!r}, whose price is unknown. {advice}."

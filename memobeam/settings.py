@@ -65,10 +65,14 @@ class AuditSettings(Section):
 class DataflowSettings(Section):
     project: str | None = None
     region: str | None = None
-    bucket: str | None = None
+    bucket: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9_.-]+\Z")] | None = None
     service_account: str | None = None
+    subnetwork: str | None = None
     max_workers: Count | None = None
-    secrets: dict[str, str] = {}
+    secrets: dict[
+        Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z")],
+        Annotated[str, Meta(pattern=r"^projects/[^/]+/secrets/[^/]+/versions/[^/]+\Z")],
+    ] = {}
 
 
 class PriceSettings(Section):

@@ -88,4 +88,5 @@ def _field(key: str, chosen: str | None, candidates: list[str], meaning: str) ->
     setting = (
         f"{key} = {_toml(chosen)}" if chosen else f"# {key} = {_toml(candidates[0] if candidates else key)}"
     )
-    return f"{setting:36} # {meaning}{f'; candidates: {_toml(candidates)}' if len(candidates) > bool(chosen) else ''}"
+    others = f"; candidates: {_toml(candidates)}" if len(candidates) > bool(chosen) else ""
+    return f"{setting:36} # {meaning}{others}"

@@ -26,7 +26,10 @@ class Work(Struct, gc=False, omit_defaults=True):
     id: str
     position: Position
     action: Literal["put", "delete", "doubt", "restore", "drop"] = "put"
-    """A doubt marks the row stale, as its unit cannot be read. A restore is a rollback's. A drop ignores order."""
+    """A doubt marks the row stale, as its unit cannot be read.
+
+    A restore is a rollback's. A drop ignores order.
+    """
     content: str = ""
     content_hash: str = ""
     fields: dict[str, Any] = {}

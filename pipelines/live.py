@@ -85,7 +85,9 @@ def follow(runtime: Runtime, stop: threading.Event, beam_args: Sequence[str] = (
 def _start_watcher(
     runtime: Runtime, source: LocalSource, changes: Changes, stop: threading.Event
 ) -> threading.Thread:
-    """Returns once the folder is watched, so that nothing falls between the first scan and the first event."""
+    """Returns once the folder is watched, so that nothing falls between the first scan and the
+    first event.
+    """
     import watchfiles
 
     watching = threading.Event()

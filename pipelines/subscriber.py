@@ -1,4 +1,7 @@
-"""`stream` on one machine. Beam's local Pub/Sub source acknowledges on receipt, so this loop feeds the graph instead."""
+"""`stream` on one machine.
+
+Beam's local Pub/Sub source acknowledges on receipt, so this loop feeds the graph instead.
+"""
 
 import queue
 import threading

@@ -1,4 +1,6 @@
-"""Runs the graph in this process, a wave at a time: the local runner holds a stage's whole input in memory."""
+"""Runs the graph in this process, a wave at a time: the local runner holds a stage's whole input
+in memory.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -16,7 +18,9 @@ from memobeam.work import BATCH_RECORDS, Batch
 
 
 class TakeWave(SessionDoFn):
-    """The wave comes through the session: `Create` would copy it into the pipeline's proto, several times over."""
+    """The wave comes through the session: `Create` would copy it into the pipeline's proto,
+    several times over.
+    """
 
     def process(self, _: bytes) -> Iterator[Batch]:
         wave, self.session.inbox = self.session.inbox, []
@@ -34,7 +38,7 @@ def run_wave(
     # Sizing this cache takes longer than all the state access that it would save.
     worker_handlers.STATE_CACHE_SIZE_MB = 0
     # This is DirectRunner's in-process engine. DirectRunner itself first tries to download another.
-    pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions(list(beam_args), pipeline_type_check=False))
+    pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions(list(beam_args)))
     graph(pipeline | beam.Impulse() | "Take wave" >> beam.ParDo(TakeWave(runtime.job)), runtime.job)
     runtime.inbox = wave
     with draining(runtime):

@@ -25,7 +25,8 @@ class SessionDoFn(beam.DoFn):
         self.session = sharing.acquire(self.spec)
 
     def teardown(self) -> None:
-        if vars(self).pop("session", None):
+        if hasattr(self, "session"):
+            del self.session
             sharing.release(self.spec)
 
     def guarded(self, outputs: Iterable[Any]) -> Iterator[Any]:

@@ -51,8 +51,9 @@ class MemoizeSpec:
 class Memoize(beam.PTransform):
     """Calls `function` once for each distinct input, across bundles, workers, jobs and reruns.
 
-    With `inputs`, it gets those keys or attributes of each element as keyword arguments, and otherwise the element.
-    Arguments and results pass through JSON. Its code, `version` and the files in `deps` are part of the memo key.
+    With `inputs`, it gets those keys or attributes of each element as keyword arguments, and otherwise the
+    element. Arguments and results pass through JSON. Its code, `version` and the files in `deps` are part
+    of the memo key.
     """
 
     def __init__(

@@ -51,7 +51,10 @@ class Submitted(NamedTuple):
 
 
 class Compute(SessionDoFn):
-    """Keeps calls in flight across elements. Not stateful, since a stateful DoFn cannot emit in `finish_bundle`."""
+    """Keeps calls in flight across elements.
+
+    Not stateful, since a stateful DoFn cannot emit in `finish_bundle`.
+    """
 
     def __init__(self, spec: Spec[Any], layer: Sequence[str]) -> None:
         super().__init__(spec)

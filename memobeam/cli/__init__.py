@@ -20,11 +20,15 @@ COMMANDS = [
     *maintenance_commands.COMMANDS,
     *cloud_commands.COMMANDS,
 ]
-STATUSES = "Exit status: 0 done; 1 done, with new dead letters; 2 wrong usage or configuration; 3 stopped early, progress kept."
+STATUSES = (
+    "Exit status: 0 done; 1 done, with new dead letters; 2 wrong usage or configuration; 3 stopped early, "
+    "progress kept."
+)
 
 
 def main() -> NoReturn:
-    # Python's default collects some thousands of times while Beam and the SDKs are imported, and finds nothing.
+    # Python's default collects some thousands of times while Beam and the SDKs are imported, and
+    # finds nothing.
     gc.set_threshold(200_000, 20, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])

@@ -102,7 +102,10 @@ def _show_hits(hits: list[dict[str, Any]]) -> Iterator[str]:
 
 def _show_failures(letters: list[dict[str, Any]]) -> Iterator[str]:
     for letter in letters:
-        yield f"{one_line(letter['id'])} ({letter['source'] or 'removed'}), at {letter['step']}, attempts: {letter['attempts']}"
+        yield (
+            f"{one_line(letter['id'])} ({letter['source'] or 'removed'}), at {letter['step']}, attempts: "
+            f"{letter['attempts']}"
+        )
         yield f"  {letter['error']}"
     if not letters:
         yield "No dead letters."

@@ -93,4 +93,7 @@ def _show_estimate(plan: dict[str, Any]) -> Iterator[str]:
     if cost and in_batch and in_batch < cost:
         yield f"With --batch-api: {dollars(in_batch)}, which saves {dollars(cost - in_batch)}."
     if tolerance := plan.get("tolerance"):
-        yield f"tolerance = {tolerance['value']:g} saves {tolerance['saves_calls']:,} calls and {dollars(tolerance['saves'])} of that run."
+        yield (
+            f"tolerance = {tolerance['value']:g} saves {tolerance['saves_calls']:,} calls and "
+            f"{dollars(tolerance['saves'])} of that run."
+        )

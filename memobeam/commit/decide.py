@@ -72,11 +72,11 @@ def _next_version(row: Row, work: Work, position: Position, moment: Moment) -> V
     if row.version and row.version.restored_from is not None and same_state(position, row.seen):
         return row.version
     number = row.version.number + 1 if row.version else 1
-    op = work.op and work.op.op_id
+    op = work.op.op_id if work.op else None
     if work.action == "delete":
         return _removal(old, moment, op) if old else row.version
     results = {
-        name: _with_lineage(result, old and old.results.get(name), moment.run)
+        name: _with_lineage(result, old.results.get(name) if old else None, moment.run)
         for name, result in work.results.items()
     }
     new = Version(

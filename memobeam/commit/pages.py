@@ -1,4 +1,6 @@
-"""A commit's page: in the journal while the target may be ahead of the store, then in the feed and the audit."""
+"""A commit's page: in the journal while the target may be ahead of the store, then in the feed
+and the audit.
+"""
 
 from collections import Counter
 from collections.abc import Mapping

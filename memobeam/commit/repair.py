@@ -57,7 +57,10 @@ def _settle_page(runtime: Runtime, key: str, page: Page) -> None:
 
 
 def rewrite(runtime: Runtime, rows: list[Row]) -> None:
-    """Copies stored rows, whose lanes the caller holds, to the target. One that it refuses is a dead letter."""
+    """Copies stored rows, whose lanes the caller holds, to the target.
+
+    One that it refuses is a dead letter.
+    """
     book = runtime.book
     failures = write_target(runtime, rows)
     for row in rows:
@@ -84,7 +87,8 @@ def stored_works(runtime: Runtime, rows: Collection[Row]) -> list[Work]:
         if version := row.live:
             if version.content_hash not in texts and row.seen.origin != "scan":
                 raise Stop(
-                    f"The store {runtime.store.name} is corrupt: it has lost the text of {row.id!r}. Restore it, or forget that record."
+                    f"The store {runtime.store.name} is corrupt: it has lost the text of {row.id!r}. "
+                    "Restore it, or forget that record."
                 )
             work = replace(
                 work,
@@ -112,8 +116,10 @@ def needs_rebuild(runtime: Runtime, state: State | None) -> bool:
     is_ours = state and (epoch is None or epoch.startswith(state.family))
     if not is_ours and not target.is_empty():
         raise Stop(
-            f"The target {target.name} holds rows that the store {runtime.store.name} has no record of under the name "
-            f"{runtime.book.name!r}, so their answers may have to be bought again. Restore the store, or give this "
+            f"The target {target.name} holds rows that the store {runtime.store.name} has no record of under "
+            "the name "
+            f"{runtime.book.name!r}, so their answers may have to be bought again. Restore the store, "
+            "or give this "
             "pipeline its own target.url, or pass --reset to empty the target and go on."
         )
     if state is None or not state.epoch or state.target != target_identity(runtime):

@@ -100,7 +100,10 @@ def write_target(
     texts: Mapping[str, str] | None = None,
     same_embeddings: Collection[str] = (),
 ) -> dict[str, Failure]:
-    """Makes the target agree with these rows, whose lanes the caller holds. Returns those that it could not."""
+    """Makes the target agree with these rows, whose lanes the caller holds.
+
+    Returns those that it could not.
+    """
     if not rows:
         return {}
     with runtime.target_mutex:

@@ -54,7 +54,8 @@ class Budget:
 
     def reached(self) -> OverCap:
         return OverCap(
-            f"The next call could pass the spend cap of ${self.cap:g}. Rerun to carry on, or raise --max-cost."
+            f"The next call could pass the spend cap of ${self.cap:g}. Rerun to carry on, "
+            "or raise --max-cost."
         )
 
     def close(self) -> None:
@@ -109,7 +110,8 @@ class SharedBudget(Budget):
         if self._period is not today:
             return super().reached()
         return OverCap(
-            f"The next call could pass today's spend cap of ${self.cap:g}. Wait for midnight UTC, or raise max_cost."
+            f"The next call could pass today's spend cap of ${self.cap:g}. Wait for midnight UTC, "
+            "or raise max_cost."
         )
 
     def close(self) -> None:

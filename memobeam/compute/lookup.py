@@ -87,7 +87,8 @@ def apply_outcomes(
 
     The first record to use a key of `bought` takes it from there, and counts as the one that paid.
     """
-    done, waiting = [], []
+    done: list[Work] = []
+    waiting: list[Work] = []
     for work in works:
         complete = [
             _apply(work, steps.by_name[name], steps, outcomes, bought) for name in layer if work.computable

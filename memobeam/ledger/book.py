@@ -34,7 +34,10 @@ class State(Struct):
     source: str = ""
     recipe: str = ""
     settled: str | None = None
-    """The settings under which the units and sightings agree with the rows. None while a scan changes them."""
+    """The settings under which the units and sightings agree with the rows.
+
+    None while a scan changes them.
+    """
     records: int = 0
     reprocessed: float = 0.0
     """When the last --full-reprocess began."""

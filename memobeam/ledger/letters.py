@@ -57,7 +57,10 @@ def stored_letters(book: Book, prefix: str | None = None) -> Iterator[tuple[str,
 
 
 def renew(letter: Letter, earlier: Letter | None, run: str) -> bool:
-    """Carries on the count of attempts if the fault is the same as before. Returns whether it is a new one."""
+    """Carries on the count of attempts if the fault is the same as before.
+
+    Returns whether it is a new one.
+    """
     letter.run, letter.at = run, time.time()
     if earlier is None or _cause(earlier.failure) != _cause(letter.failure):
         return True
@@ -72,7 +75,7 @@ def _cause(failure: Failure) -> tuple[str, str]:
 
 def describe(letter: Letter) -> dict[str, Any]:
     place = letter.source if letter.line is None else f"{letter.source}, line {letter.line}"
-    shown = {
+    shown: dict[str, Any] = {
         "id": letter.id,
         "source": letter.source,
         "line": letter.line,

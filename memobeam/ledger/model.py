@@ -95,7 +95,10 @@ class Event(Struct, array_like=True, gc=False, omit_defaults=True):
 
 
 class Page(Struct):
-    """The ids of one commit. It waits in the journal, and moves to the change feed once the rows are stored."""
+    """The ids of one commit.
+
+    It waits in the journal, and moves to the change feed once the rows are stored.
+    """
 
     run: str
     kind: str

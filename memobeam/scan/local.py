@@ -1,4 +1,7 @@
-"""A scan on one machine. Changed records wait in a temporary file, so memory does not grow with their size."""
+"""A scan on one machine.
+
+Changed records wait in a temporary file, so memory does not grow with their size.
+"""
 
 import pickle
 import tempfile

@@ -162,7 +162,7 @@ class _Shard:
         else:
             return self._unsighted(row, holders)
         position = task.work.position
-        is_retried = record_id in self._retried and outranks(position, row and row.seen)
+        is_retried = record_id in self._retried and outranks(position, row.seen if row else None)
         return task if is_retried or is_news(position, row) else None
 
     def _sighted(self, sighting: Sighting, row: Row | None) -> Task:

@@ -1,8 +1,8 @@
 """The start and the end of a scan, which the local driver and Dataflow's workers share.
 
-A settled pipeline trusts its stored stamps and sightings, and looks only at what changed. A scan unsettles it
-before its first write and settles it after its last. So after a kill, as after a change of settings, the next scan
-is thorough: it reads every unit and every row.
+A settled pipeline trusts its stored stamps and sightings, and looks only at what changed. A scan unsettles
+it before its first write and settles it after its last. So after a kill, as after a change of settings, the
+next scan is thorough: it reads every unit and every row.
 """
 
 import time
@@ -40,7 +40,9 @@ class Scan(Struct):
     """Dead letters of the stream that are due another attempt."""
 
     def records_after(self, sighted: int) -> int:
-        """`sighted` is the sum of the shards' plans: a change in the number of ids, or in a thorough scan all of them."""
+        """`sighted` is the sum of the shards' plans: a change in the number of ids, or in a
+        thorough scan all of them.
+        """
         return sighted + (0 if self.thorough else self.records_before)
 
     def replayed_records(self, recipe: str) -> list[Work]:
@@ -92,7 +94,8 @@ def plan_scan(
             scan.retried.update([letter.id] if letter.about == "record" else [])
     if unknown:
         raise ConfigError(
-            f"There is no dead letter for {', '.join(map(repr, sorted(unknown)))}. `memobeam failures` lists them."
+            f"There is no dead letter for {', '.join(map(repr, sorted(unknown)))}. "
+            "`memobeam failures` lists them."
         )
     scan.reread.discard("")
     if retry is not None:

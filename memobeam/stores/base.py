@@ -63,7 +63,10 @@ class Store(ABC):
 
     @abstractmethod
     def create(self, table: Table, items: Mapping[str, bytes]) -> dict[str, bytes]:
-        """Puts small values under the keys that are absent. Returns the keys that hold another value, with it."""
+        """Puts small values under the keys that are absent.
+
+        Returns the keys that hold another value, with it.
+        """
 
     @abstractmethod
     def between(

@@ -13,7 +13,10 @@ RECENT_SECONDS = 60.0
 
 
 def admit(runtime: Runtime, works: list[Work], recent: dict[str, Position]) -> list[Work]:
-    """At most one for each id. `recent` holds what was admitted and may not be stored yet, and is kept up to date."""
+    """At most one for each id.
+
+    `recent` holds what was admitted and may not be stored yet, and is kept up to date.
+    """
     horizon = time.time() - RECENT_SECONDS
     for record_id in [record_id for record_id, position in recent.items() if position.at < horizon]:
         del recent[record_id]
@@ -35,13 +38,12 @@ def admit(runtime: Runtime, works: list[Work], recent: dict[str, Position]) -> l
 
 def _wins(work: Work, row: Row | None, last: Position | None) -> bool:
     position = work.position
+    seen, failing = (row.seen, row.failing) if row else (None, None)
     if work.action == "delete":
         if position.origin == "object" and last and last.source != position.source:
             return False
         if position.ordinal is None:
-            position.ordinal = highest_ordinal(last, row and row.seen, row and row.failing)
+            position.ordinal = highest_ordinal(last, seen, failing)
     if last is None:
         return is_news(position, row)
-    return (
-        outranks(position, last) and not same_state(position, last) and outranks(position, row and row.seen)
-    )
+    return outranks(position, last) and not same_state(position, last) and outranks(position, seen)

@@ -1,4 +1,6 @@
-"""Turns stream messages into work, and those that cannot be read into dead letters that keep their payload."""
+"""Turns stream messages into work, and those that cannot be read into dead letters that keep
+their payload.
+"""
 
 import time
 from collections.abc import Iterable
@@ -50,7 +52,8 @@ def _record_work(runtime: Runtime, message: Message) -> Work | Problem:
         return Problem(f"Record {record.id!r}: {record.error}") if record.id else record
     if settings.ordinal and record.ordinal is None and not is_delete:
         return Problem(
-            f"Record {record.id!r} has no {settings.ordinal!r}, which source.ordinal names to put events in order. Send it with one."
+            f"Record {record.id!r} has no {settings.ordinal!r}, "
+            "which source.ordinal names to put events in order. Send it with one."
         )
     work = work_for(
         runtime,

@@ -1,4 +1,6 @@
-"""A Cloud Storage notification is a hint to read its object as it is now, so their order and number do not matter."""
+"""A Cloud Storage notification is a hint to read its object as it is now, so their order and
+number do not matter.
+"""
 
 import time
 from collections.abc import Iterator

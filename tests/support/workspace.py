@@ -1,6 +1,7 @@
 """A folder with a config and documents, driven as a user would: through Python or the real command."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -83,21 +84,20 @@ class Workspace:
     def contents(self):
         return {record_id: row["content"] for record_id, row in self.rows(vectors=False).items()}
 
-    def fresh_rows(self):
-        """What a first run gives on today's source and steps, with a store and a target of its own."""
-        number = len(list(self.folder.glob("fresh-*")))
-        source = (
-            {**self.settings["source"], "path": str(self.docs)}
-            if self.settings["source"].get("path") == "docs"
-            else self.settings["source"]
-        )
-        fresh = Workspace(
-            self.folder / f"fresh-{number}",
-            source=source,
+    def copy_of_inputs(self):
+        """Today's documents and steps, with a store and a target of their own."""
+        folder = self.folder / f"fresh-{len(list(self.folder.glob('fresh-*')))}"
+        shutil.copytree(self.docs, folder / "docs")
+        for module in self.folder.glob("*.py"):
+            shutil.copy(module, folder)
+        return Workspace(
+            folder,
+            source=self.settings["source"],
             steps={"topic": None, "vector": None} | self.settings["steps"],
         )
-        for module in self.folder.glob("*.py"):
-            (fresh.folder / module.name).write_text(module.read_text())
+
+    def fresh_rows(self):
+        fresh = self.copy_of_inputs()
         fresh.update()
         return fresh.rows()
 
@@ -126,3 +126,9 @@ class Workspace:
 def counts(report):
     """A report's record counts, without the zeros."""
     return {name: count for name, count in report["records"].items() if count}
+
+
+def calls(provider):
+    """Chat calls and texts embedded, as billed since the last take."""
+    taken = provider.take()
+    return taken.chat_calls, taken.texts_embedded

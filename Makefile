@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SIZE ?= 10000
+
+.PHONY: demo test lint bench template clean
+
+demo: .venv/.installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/.installed-test
+	bash tests/support/install_servers.sh
+	$(BIN)/pytest -n auto $(ARGS)
+
+# mypy does not follow setup.py's folder mapping, so it checks the package as it is built.
+lint: .venv/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && $(BIN)/python -W ignore setup.py -q build_py -d build/lint
+	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p memobeam
+
+bench: .venv/.installed-test
+	$(BIN)/python -m benchmarks.peers --size $(SIZE)
+
+clean:
+	rm -rf .bench .demo build dist
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable
+
+.venv/.installed: setup.py | $(BIN)/uv
+	$(INSTALL) .
+	touch $@
+
+.venv/.installed-test: setup.py | $(BIN)/uv
+	$(INSTALL) '.[postgres,test]'
+	touch $@ .venv/.installed

@@ -1,0 +1,15 @@
+import time
+
+import pytest
+
+
+@pytest.fixture
+def wait_for():
+    def wait(condition, timeout=60):
+        deadline = time.monotonic() + timeout
+        while not (result := condition()):
+            assert time.monotonic() < deadline, "The condition never came true."
+            time.sleep(0.05)
+        return result
+
+    return wait

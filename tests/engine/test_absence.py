@@ -1,0 +1,146 @@
+import os
+import shutil
+
+import pytest
+
+from memobeam import ConfigError
+from memobeam.pipelines import update
+from tests.support.workspace import calls, counts
+
+
+def test_a_removed_record_loses_its_row(any_space):
+    any_space.fill(5)
+    any_space.put("single", "Text.")
+    any_space.update()
+    any_space.fill(4)
+    any_space.remove("single.json")
+    assert counts(any_space.update()) == {"deleted": 2, "unchanged": 4}
+    assert sorted(any_space.rows()) == ["r0", "r1", "r2", "r3"]
+
+
+def test_a_missing_source_deletes_nothing(space):
+    space.fill(3)
+    space.update()
+    shutil.rmtree(space.docs)
+    assert "Nothing was deleted" in space.json("update", "--allow-deletes", status=3)["reason"]
+    assert len(space.rows()) == 3
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "stops"), [(3, 0, True), (21, 1, False), (80, 59, True), (84, 63, False)]
+)
+def test_the_delete_guard(space, before, after, stops):
+    space.fill(before)
+    space.update()
+    space.fill(after) if after else space.remove("all.jsonl")
+    report = space.update()
+    assert (report["status"], len(space.rows())) == (("stopped", before) if stops else ("ok", after))
+    if stops:
+        assert f"{before - after} of {before} rows" in report["reason"]
+        assert space.update(allow_deletes=True)["records"]["deleted"] == before - after
+
+
+def test_a_file_that_cannot_be_parsed_keeps_its_rows_marked_stale(any_space, provider):
+    space = any_space
+    space.put("a", "Text a.")
+    space.put("b", "Text b.")
+    space.update()
+    good = space.rows()
+    space.write("a.json", '{"id": "a", "content": ')
+    assert counts(space.update()) == {"failed": 1, "unchanged": 2}
+    assert space.rows() == good | {"a": good["a"] | {"stale": True}}
+    assert [(letter["source"], letter["step"]) for letter in space.project.failures()] == [
+        ("a.json", "source")
+    ]
+    assert (space.update()["status"], space.update()["records"]["still_failing"]) == ("ok", 1)
+    provider.take()
+    space.put("a", "Text a.")
+    space.update()
+    assert (space.rows(), space.project.failures(), calls(provider)) == (good, [], (0, 0))
+
+
+def test_removing_a_broken_file_removes_its_rows_and_letters(space):
+    space.put("a", "Text a.")
+    space.put("b", "Text b.")
+    space.update()
+    space.write("a.json", "{")
+    space.update()
+    space.remove("a.json")
+    assert counts(space.update()) == {"deleted": 1, "unchanged": 1}
+    assert space.project.failures() == []
+
+
+def test_a_bad_line_is_one_letter_and_the_other_lines_land(space):
+    space.fill(3)
+    space.update()
+    lines = ['{"id": "r0", "content": "Edited."}', '{"id": "r1", oops', '{"id": "r3", "content": "New."}']
+    space.write("all.jsonl", "\n".join(lines))
+    assert space.update()["status"] == "partial"
+    assert space.contents() == {"r0": "Edited.", "r1": "Text number 1.", "r2": "Text number 2.", "r3": "New."}
+    space.write("all.jsonl", "\n".join(['{"id": "r4", "content": "Top."}', *lines]))
+    assert space.update()["status"] == "ok"
+    [letter] = space.project.failures()
+    assert letter["error"].startswith("all.jsonl, line 3: ")
+
+
+def test_a_record_moves_between_files_in_different_waves(space, provider, monkeypatch):
+    monkeypatch.setattr(update, "WAVE_RECORDS", 2)
+    space.fill(6, "z.jsonl")
+    space.update()
+    provider.take()
+    (space.docs / "z.jsonl").rename(space.docs / "a.jsonl")
+    assert (counts(space.update()), calls(provider)) == ({"updated": 6}, (0, 0))
+    assert {row["source"] for row in space.rows().values()} == {"a.jsonl"}
+
+
+def test_a_clash_with_an_unchanged_file(any_space, provider):
+    space = any_space
+    space.put("x", "First.", file="one.json")
+    space.put("y", "Other.")
+    space.update()
+    space.put("x", "Second.", file="two.json")
+    space.put_lines("new.jsonl", [{"id": "z", "content": "One."}, {"id": "z", "content": "Two."}])
+    provider.take()
+    assert (counts(space.update()), calls(provider)) == ({"failed": 2, "unchanged": 1}, (0, 0))
+    assert space.contents() == {"x": "First.", "y": "Other."}
+    errors = {letter["id"]: letter["error"] for letter in space.project.failures()}
+    assert "one.json; two.json" in errors["x"]
+    assert "new.jsonl, line 1; new.jsonl, line 2" in errors["z"]
+    assert counts(space.update()) == {"still_failing": 2, "unchanged": 1}
+
+    space.remove("one.json")
+    space.remove("new.jsonl")
+    space.update()
+    assert space.project.failures() == []
+    assert space.rows() == space.fresh_rows()
+
+
+def test_an_unreadable_subfolder_deletes_nothing_under_it(space, monkeypatch):
+    space.put("a", "Text a.", file="sub/a.json")
+    space.put("b", "Text b.")
+    space.update()
+
+    def refusing(real):
+        def listing(path):
+            if str(path).rstrip("/").endswith("/sub"):
+                raise PermissionError(13, "Permission denied")
+            return real(path)
+
+        return listing
+
+    # Permissions do not stop root, as which tests often run.
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", refusing(os.scandir))
+        patch.setattr(os, "listdir", refusing(os.listdir))
+        assert [space.update()["status"] for _ in range(2)] == ["partial", "ok"]
+    assert sorted(space.rows()) == ["a", "b"]
+    space.remove("sub/a.json")
+    space.update()
+    assert (sorted(space.rows()), space.project.failures()) == (["b"], [])
+
+
+def test_a_content_field_that_no_record_has_is_one_error(space):
+    space.put_lines("all.jsonl", ({"id": n, "contents": "Text."} for n in range(50)))
+    with pytest.raises(ConfigError, match=r"No record in the source has the field 'content'.*'contents'"):
+        space.update()
+    assert space.project.failures() == []

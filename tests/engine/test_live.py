@@ -1,0 +1,78 @@
+import json
+import signal
+import threading
+from contextlib import contextmanager
+
+from tests.support.workspace import calls, counts
+
+
+@contextmanager
+def following(space, wait_for, **options):
+    stop, project, notices, report = threading.Event(), space.project, [], {}
+    project.on_notice = notices.append
+    thread = threading.Thread(target=lambda: report.update(project.update(live=True, stop=stop, **options)))
+    thread.start()
+    try:
+        wait_for(lambda: notices)
+        yield notices, report
+    finally:
+        stop.set()
+        thread.join()
+
+
+def test_it_catches_up_then_follows_saves_moves_and_removals(space, provider, wait_for):
+    space.write("a.md", "First.")
+    space.write("keep.md", "Kept.")
+    with following(space, wait_for) as (_, report):
+        assert space.contents() == {"a.md": "First.", "keep.md": "Kept."}
+        # As an editor saves: write a copy, move the old file away, move the copy in.
+        copy = space.write("a.md.tmp", "Second.")
+        (space.docs / "a.md").rename(space.docs / "a.md~")
+        copy.rename(space.docs / "a.md")
+        wait_for(lambda: space.contents().get("a.md") == "Second.")
+        space.write("sub/deep/b.md", "Deep.")
+        wait_for(lambda: "sub/deep/b.md" in space.contents())
+        (space.docs / "sub").rename(space.docs / "moved")
+        wait_for(lambda: space.contents().keys() == {"a.md", "keep.md", "moved/deep/b.md"})
+        space.remove("keep.md")
+        wait_for(lambda: "keep.md" not in space.contents())
+    assert (counts(report), calls(provider)) == ({"added": 4, "updated": 1, "deleted": 2}, (4, 4))
+    assert counts(space.update()) == {"unchanged": 2}
+
+
+def test_an_outage_holds_changes_back_and_loses_none(space, provider, wait_for):
+    space.configure(retry_for=0.2)
+    space.put("a", "First.")
+    with following(space, wait_for) as (notices, _):
+        provider.set(dead_key=True)
+        space.put("b", "Second.")
+        wait_for(lambda: "trying again" in notices[-1])
+        provider.set(dead_key=None)
+        wait_for(lambda: "b" in space.contents())
+    assert (space.project.failures(), calls(provider)) == ([], (2, 2))
+
+
+def test_polling_serves_a_bucket(space, gcs_bucket, wait_for):
+    space.configure(source={"path": f"gs://{gcs_bucket.name}/docs", "rescan": 0.2})
+    gcs_bucket.blob("docs/a.txt").upload_from_string("First.")
+    with following(space, wait_for):
+        gcs_bucket.blob("docs/a.txt").upload_from_string("Second.")
+        wait_for(lambda: space.contents() == {"a.txt": "Second."})
+
+
+def test_the_cap_is_daily_and_outlasts_a_restart(space, provider, wait_for):
+    space.fill(60)
+    cap = space.project.plan()["cost"] / 2
+    for _ in range(2):
+        with following(space, wait_for, max_cost=cap) as (notices, _):
+            assert "today's spend cap" in notices[0]
+    assert cap / 2 < provider.take().dollars <= cap
+
+
+def test_sigterm_ends_it_cleanly(space, wait_for):
+    space.put("a", "First.")
+    job = space.start("update", "--live", "--json")
+    assert "Watching" in job.stderr.readline()
+    job.send_signal(signal.SIGTERM)
+    output, errors = job.communicate(timeout=60)
+    assert (job.returncode, errors, counts(json.loads(output))) == (0, "", {"added": 1})
