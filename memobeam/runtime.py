@@ -169,8 +169,10 @@ class Runtime(Session):
         if self.is_batch_worker:
             if self.held:
                 self.count(Tally(stopped=str(self.halted or WAITING_FOR_BATCH)))
-            self.recorder.begin()
-            self.recorder.save()
+            # A worker's first bundle may be an empty one, which comes before the run has begun.
+            if self.recorder.tally != Tally():
+                self.recorder.begin()
+                self.recorder.save()
 
     def _begin_run(self) -> Run:
         job = self.job

@@ -50,6 +50,12 @@ def release(spec: Spec[S]) -> None:
             discard(spec)
 
 
+def supersede(spec: Spec[S]) -> None:
+    """DoFns that are set up from now on get a new session. The old one stays open for those that have it."""
+    with _mutex:
+        _sessions.pop(spec.id, None)
+
+
 def discard(spec: Spec[S]) -> None:
     del _users[spec.id]
     if session := _sessions.pop(spec.id, None):

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pvalue import AsList, AsSingleton
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from msgspec.structs import replace
 
+from memobeam.cloud.workers import LOCAL_RUNNERS, for_workers, runner_of
 from memobeam.errors import Stop
 from memobeam.job import Job
 from memobeam.ledger.book import Book
@@ -46,18 +48,21 @@ def _fail(reason: str) -> None:
 
 def run_on_workers(job: Job, beam_args: Sequence[str]) -> Run:
     """`update -- --runner=…`: waits for the job, and reads its report from the store."""
-    from memobeam.cloud.workers import for_workers
-
-    options = PipelineOptions(list(beam_args))
+    options = PipelineOptions(list(beam_args), save_main_session=False)
     job = for_workers(replace(job, distributed=True), options)
-    pipeline, failure = beam.Pipeline(options=options), None
+    # This is DirectRunner's own engine. DirectRunner itself first tries to download another.
+    pipeline = beam.Pipeline(FnApiRunner() if runner_of(options) in LOCAL_RUNNERS else None, options)
     build_batch(pipeline, job)
-    try:
-        pipeline.run().wait_until_finish()
-    except Exception as error:  # Each runner has its own type for a failed job.
-        failure = error
-    settings = job.config.settings
-    with open_store(settings.store.url, job.config.folder, create=False) as store:
+    settings, failure = job.config.settings, ""
+    with open_store(settings.store.url, job.config.folder) as store:
+        # Workers that start together would race to create the store and this lease.
+        store.hold_lease(job.id)
+        try:
+            pipeline.run().wait_until_finish()
+        except Exception as error:  # Each runner has its own type for a failed job.
+            failure = str(error).strip().rpartition("\n")[2]
+        finally:
+            store.leave_lease(job.id)
         run = run_with_token(Book(store, settings.name), job.id)
     if run is None or run.ended is None:
         raise Stop(f"The job failed, and the next update carries on from where it got to: {failure}")

@@ -44,7 +44,9 @@ class SessionDoFn(beam.DoFn):
             if self.spec.distributed:
                 # The runner retries at once and for ever, and the fault will not have gone by then.
                 time.sleep(REPLAY_PAUSE)
-                self.session.drop_target()
+                from memobeam.cloud.workers import before_replay
+
+                before_replay(self.session)
             self.session.resume()
             raise error
 

@@ -10,6 +10,7 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
+from memobeam.commit.opening import keep_joined
 from memobeam.sharing import Spec
 from memobeam.transforms.base import SessionDoFn
 from memobeam.work import BATCH_CHARS, Batch, Work, work_size
@@ -26,7 +27,7 @@ LINGER = TimerSpec("linger", TimeDomain.REAL_TIME)
 
 
 class BufferingDoFn(SessionDoFn):
-    """Its state is bounded: a fixed set of keys, each with fewer than ENOUGH records and a memory of fixed size."""
+    """Its state is bounded: a fixed set of keys, each with under ENOUGH records and a small memory."""
 
     def __init__(self, spec: Spec[Any], *, unbounded: bool, enough: int = ENOUGH) -> None:
         super().__init__(spec)
@@ -50,9 +51,8 @@ class BufferingDoFn(SessionDoFn):
         waiting, chars = size.read() or (0, 0)
         count, chars = waiting + len(batch.items), chars + sum(map(work_size, batch.items))
         if count >= self._enough or chars >= BATCH_CHARS:
-            yield from self.guarded(
-                self.handle([*(_take(buffer, size) if waiting else ()), *batch.items], memory)
-            )
+            works = _take(buffer, size) if waiting else []
+            yield from self.guarded(self._joined(works + batch.items, memory))
             return
         buffer.add(batch)
         size.write((count, chars))
@@ -81,7 +81,15 @@ class BufferingDoFn(SessionDoFn):
 
     def _flush(self, buffer: Any, size: Any, memory: Any) -> Iterator[Any]:
         if works := _take(buffer, size):
-            yield from self.guarded(self.handle(works, memory))
+            yield from self.guarded(self._joined(works, memory))
+
+    def _joined(self, works: list[Work], memory: Any) -> Iterator[Any]:
+        """A worker may start at any stage, and must first learn which answers count as current."""
+        if self.spec.replays_bundles and self.spec.distributed:
+            keep_joined(self.session)
+        elif self.spec.distributed:
+            _ = self.session.recipe
+        yield from self.handle(works, memory)
 
 
 def _take(buffer: Any, size: Any) -> list[Work]:

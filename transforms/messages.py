@@ -30,7 +30,7 @@ class GatherMessages(SessionDoFn):
         self._messages: list[WindowedValue] = []
 
     def process(self, received: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[WindowedValue]:
-        # Dataflow leaves a message's id and time empty, and gives the publish time as the element's timestamp.
+        # Dataflow may leave a message's id and time empty. The element's timestamp is the publish time.
         published = received.publish_time.timestamp() if received.publish_time else float(timestamp)
         attributes = dict(received.attributes or {})
         name = received.message_id or digest([received.data, attributes, published])
@@ -62,7 +62,8 @@ class Parse(SessionDoFn):
 
 class Admit(BufferingDoFn):
     def handle(self, works: list[Work], memory: Any) -> Iterator[Batch]:
-        recent = memory.read() or {}
+        # A copy, since a worker may cache the cell's object, and a bundle that fails must leave no trace.
+        recent = dict(memory.read() or {})
         admitted = admit(self.session, works, recent)
         memory.write(recent)
         if admitted:

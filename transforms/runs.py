@@ -7,15 +7,18 @@ from apache_beam.pvalue import TaggedOutput
 
 from memobeam.batching import batched
 from memobeam.commit.opening import open_pipeline
-from memobeam.errors import MemobeamError
+from memobeam.errors import MemobeamError, Stop
 from memobeam.ledger import runs
 from memobeam.ledger.letters import stored_letters
 from memobeam.ledger.tally import Tally
+from memobeam.runtime import Runtime
 from memobeam.scan.guards import Census, check_scan
 from memobeam.scan.start import Scan, count_unchanged, plan_scan, replayed_works, settle, unsettle
 from memobeam.transforms.base import SessionDoFn
 from memobeam.transforms.scan import ScanDoFn
 from memobeam.work import BATCH_RECORDS, Batch
+
+ABANDONED = "The job had no worker for a while, and was taken for dead. Rerun to carry on."
 
 
 class Begin(SessionDoFn):
@@ -35,8 +38,9 @@ class Approve(ScanDoFn):
 
     def handle(self, scan: Scan, census: Census) -> Iterator[Any]:
         runtime = self.session
-        if runs.progress(runtime.book, runtime.recorder.begin().id).stopped:
+        if _has_stopped(runtime):
             return
+        runtime.check_lock()
         check_scan(runtime, scan, census)
         unsettle(runtime)
         replays = replayed_works(runtime, scan)
@@ -50,18 +54,40 @@ class Close(SessionDoFn):
 
     def process(self, _: bytes, scans: list[Scan], census: Census, letters_stored: int) -> Iterator[str]:
         runtime = self.session
-        book, run = runtime.book, runtime.recorder.begin()
-        if run.ended is None:
-            records = sum(scan.records_after(census.sighted) for scan in scans)
-            if scans and not runs.progress(book, run.id).stopped:
-                runtime.check_lock()
-                settle(runtime, scans[0], records, trusted=not census.blind)
-            run = runtime.recorder.end(
-                lambda tally: count_unchanged(tally, records, (letter for _, letter in stored_letters(book)))
-            )
+        # From the store, since an earlier attempt at this bundle may have closed it on another worker.
+        run = runs.run_with_token(runtime.book, runtime.job.id)
+        if run is None or run.ended is None:
+            run = _end_run(runtime, scans, census)
         runtime.end_job()
         if run.tally.stopped:
             yield run.tally.stopped
 
     def finish_bundle(self) -> None:
-        pass
+        """A closed run takes no more counts."""
+
+
+def _has_stopped(runtime: Runtime) -> bool:
+    """Whether any worker has left work undone."""
+    run = runs.run_with_token(runtime.book, runtime.job.id)
+    if run is None or run.status != "running":
+        # Its lease lapsed, and another process closed it, along with what the workers had reported.
+        runtime.count(Tally(stopped=ABANDONED))
+        return True
+    return bool(runs.progress(runtime.book, run.id).stopped)
+
+
+def _end_run(runtime: Runtime, scans: list[Scan], census: Census) -> runs.Run:
+    records = sum(scan.records_after(census.sighted) for scan in scans)
+    if scans and not _has_stopped(runtime):
+        try:
+            runtime.check_lock()
+            settle(runtime, scans[0], records, trusted=not census.blind)
+        except Stop as error:
+            runtime.count(Tally(stopped=str(error)))
+
+    def complete(tally: Tally) -> None:
+        if not tally.stopped:
+            tally.done = tally.planned = min(tally.done, tally.planned)  # A retried bundle counts twice.
+        count_unchanged(tally, records, (letter for _, letter in stored_letters(runtime.book)))
+
+    return runtime.recorder.end(complete)

@@ -1,4 +1,4 @@
-"""A scan on workers, by the same functions as a local one. Nothing here gathers every record under one key."""
+"""A scan on workers, by the same functions as a local one. No key here gathers every record."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
