@@ -23,7 +23,7 @@ from cocoindex.connectors import sqlite
 
 SOURCE, DIMENSIONS, COMPONENT_KEY = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 COMPONENTS_IN_FLIGHT = 1024
-CALLS_IN_FLIGHT = asyncio.Semaphore(64)
+CALLS_IN_FLIGHT = asyncio.Semaphore(256)
 EMBEDDING_BATCH = 256
 BATCH_PAUSE_SECONDS = 0.1
 LABEL_SCHEMA = {

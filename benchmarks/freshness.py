@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import SimpleQueue
 from random import Random
 from statistics import median
 
@@ -53,8 +54,12 @@ def main() -> None:
         table.row("From a publish", median([first, *rest]), "1", first, max(rest))
         provider.take()
         seconds = backlog_seconds(folder / "backlog", arguments.backlog, provider)
-        table = Table("Backlog", "Seconds, start-up included", "Messages a second", "Target")
-        table.row(arguments.backlog, seconds, round(arguments.backlog / seconds), 500)
+        table = Table(
+            "Backlog", "Seconds, start-up included", "Messages a second", "Target", "A bare client's"
+        )
+        table.row(
+            arguments.backlog, seconds, round(arguments.backlog / seconds), 500, round(bare_client_rate())
+        )
 
 
 @dataclass
@@ -128,10 +133,14 @@ def publish_delays(folder: Path, samples: int) -> list[float]:
             return stream.delays(lambda record: subscription.publish(json.dumps(record).encode()), records)
 
 
+def publish_backlog(subscription: Subscription, size: int) -> None:
+    subscription.publish_all((json.dumps(corpus.record(number)).encode(), {}) for number in range(size))
+
+
 def backlog_seconds(folder: Path, size: int, provider: Provider) -> float:
     with closing(Subscription()) as subscription:
         workspace = new_workspace(folder, stream={"subscription": subscription.path})
-        subscription.publish_all((json.dumps(corpus.record(number)).encode(), {}) for number in range(size))
+        publish_backlog(subscription, size)
         start = time.perf_counter()
         with serving(workspace, "stream") as stream:
             stream.wait_for("SELECT 1 WHERE (SELECT count(*) FROM records) >= ?", size, pause=0.05)
@@ -141,6 +150,21 @@ def backlog_seconds(folder: Path, size: int, provider: Provider) -> float:
     source.check_rows("The stream", FIRST, rows)
     source.check_paid_once(FIRST, provider.take())
     return seconds
+
+
+def bare_client_rate(size: int = 300) -> float:
+    """Messages a second by streaming pull alone. The emulator may be slower at that than memobeam is."""
+    with closing(Subscription()) as subscription:
+        publish_backlog(subscription, size)
+        arrived: SimpleQueue[object] = SimpleQueue()
+        start = time.perf_counter()
+        pull = subscription.subscriber.subscribe(subscription.path, arrived.put)
+        for _ in range(size):
+            arrived.get(timeout=PATIENCE_SECONDS)
+        seconds = time.perf_counter() - start
+        pull.cancel()
+        pull.result()
+    return size / seconds
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from typing import Any
 from benchmarks import corpus
 from benchmarks.formats import WRITERS
 from benchmarks.harness import (
+    DIMENSIONS,
     MEMOBEAM,
     Table,
     Timing,
@@ -22,6 +23,7 @@ from benchmarks.harness import (
     timed,
 )
 from benchmarks.seven_runs import FIRST, METADATA, Source, read_rows
+from tests.support.provider_server_answers import vector
 from tests.support.provider_server_client import Provider
 from tests.support.servers import running_firestore, running_postgres
 from tests.support.workspace import Workspace
@@ -136,9 +138,18 @@ def targets(folder: Path, size: int, provider: Provider) -> Timings:
             expect(f"Requests made to fill {name}", provider.take().requests, 0)
             yield f"`export` from {name}", export(folder, size)
             yield f"`export --vectors` from {name}", export(folder, size, "--vectors")
-            timing = run_memobeam(folder, "search", corpus.text(size // 2))
-            expect(f"The best hit in {name}", timing.json()[0]["id"], f"item-{size // 2}")
-            yield f"`search` in {name}", timing
+            yield f"`search` in {name}", search(folder, f"A question that only {name} is asked")
+
+
+def search(folder: Path, query: str) -> Timing:
+    """Checks the hits' scores and order. Some targets' search is approximate, so others may be nearer."""
+    timing = run_memobeam(folder, "search", query, "-k", "10")
+    hits = timing.json()
+    texts = [corpus.text(corpus.number_of(hit["id"])) for hit in hits]
+    scores = [float(vector(query, DIMENSIONS) @ vector(text, DIMENSIONS)) for text in texts]
+    right = [abs(hit["score"] - score) < 0.001 for hit, score in zip(hits, sorted(scores)[::-1], strict=True)]
+    expect("Hits with the right score", sum(right), 10)
+    return timing
 
 
 def export(folder: Path, size: int, *words: str) -> Timing:
