@@ -1,0 +1,194 @@
+"""What the reading commands print for people."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from memobeam.cli.text import dollars, one_line, table
+
+Items = list[dict[str, Any]]
+NO_RUNS = "Nothing has run yet. Run `memobeam update`."
+
+
+def moment(stamp: str) -> str:
+    return stamp[:19].replace("T", " ")
+
+
+def brief(value: Any, width: int = 60) -> str:
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), width)
+
+
+def _table_or(empty: str, header: list[str], rows: Iterable[list[Any]]) -> Iterable[str]:
+    listed = list(rows)
+    return table(header, listed) if listed else [empty]
+
+
+def show_pipelines(pipelines: Items) -> Iterable[str]:
+    return _table_or(
+        NO_RUNS,
+        ["pipeline", "records", "dead letters", "steps", "last run (UTC)", "status", "source"],
+        (
+            [
+                one["name"],
+                one["records"],
+                one["dead_letters"],
+                ", ".join(one["steps"]),
+                one["last_run"] and moment(one["last_run"]["started_at"]),
+                one["last_run"] and one["last_run"]["status"],
+                one_line(one["source"] or "a stream"),
+            ]
+            for one in pipelines
+        ),
+    )
+
+
+def show_runs(reports: Items) -> Iterable[str]:
+    from memobeam.control.run_reports import describe_counts
+
+    return _table_or(
+        NO_RUNS,
+        ["run", "kind", "status", "seconds", "records", "cost", "saved", "by"],
+        (
+            [
+                run["run"],
+                run["kind"],
+                "running, {done:,} of {planned:,}".format(**run["progress"])
+                if run["status"] == "running"
+                else run["status"],
+                None if run["seconds"] is None else f"{run['seconds']:.1f}",
+                describe_counts(run["records"]) or "no change",
+                dollars(run["cost"]),
+                dollars(run["saved"]),
+                one_line(f"{run['actor']} on {run['host']}"),
+            ]
+            for run in reports
+        ),
+    )
+
+
+def show_changes(events: Items) -> Iterable[str]:
+    return _table_or(
+        "No changes.",
+        ["run", "at (UTC)", "change", "id"],
+        (
+            [event["run"], moment(event["at"]), event["change"], one_line(event["id"], 200)]
+            for event in events
+        ),
+    )
+
+
+def show_audit(entries: Items) -> Iterable[str]:
+    return _table_or(
+        "No audit entries.",
+        ["at (UTC)", "operation", "type", "actor", "workspace", "records", "summary"],
+        (
+            [
+                moment(entry["occurred_at"]),
+                *(one_line(entry[name] or "") for name in ("op_id", "op_type", "actor_id", "workspace_id")),
+                entry["affected_record_count"],
+                one_line(entry["op_summary"], 200),
+            ]
+            for entry in entries
+        ),
+    )
+
+
+def show_duplicates(groups: Items) -> Iterator[str]:
+    for group in groups:
+        yield f"{len(group['ids']):,} records with the content {group['content_hash'][:12]}:"
+        yield from (f"  {one_line(record_id, 200)}" for record_id in group["ids"])
+    if not groups:
+        yield "No two records have the same content."
+
+
+def show_pipeline(pipeline: dict[str, Any]) -> Iterator[str]:
+    if diff := pipeline.get("diff"):
+        yield f"From version {diff['from']} to version {diff['to']}:{'' if diff['changes'] else ' no setting differs.'}"
+        for change in diff["changes"]:
+            yield f"{change['step']}: {change['change']}"
+            for name, setting in change["settings"].items():
+                yield f"  {name}"
+                yield from (f"    {line}" for line in setting["text"])
+    elif not pipeline["versions"]:
+        yield NO_RUNS
+    else:
+        yield f"Pipeline {pipeline['name']}, at version {pipeline['version']}.\n"
+        yield from table(
+            ["step", "kind", "model", "reads", "step version"],
+            (
+                [name, step["kind"], step["model"], ", ".join(step["inputs"]), step["step_version"]]
+                for name, step in pipeline["steps"].items()
+            ),
+        )
+        yield ""
+        yield from table(
+            ["version", "first used (UTC)", "what changed"],
+            (
+                [one["version"], moment(one["first_used"]), step_changes(one["changes"])]
+                for one in pipeline["versions"]
+            ),
+        )
+        yield "\n`memobeam show --diff OLD NEW` compares two versions."
+
+
+def step_changes(changes: Items) -> str:
+    described = (
+        f"{change['step']}: {', '.join(change['settings']) or change['change']}" for change in changes
+    )
+    return "; ".join(described) or "a full reprocess"
+
+
+def show_record(record: dict[str, Any]) -> Iterator[str]:
+    if diff := record.get("diff"):
+        yield f"{one_line(record['id'])}, from version {diff['from']} to version {diff['to']}:"
+        yield from diff["text"] or ["The text is the same."]
+        yield from field_changes(diff["fields"] | diff["steps"], 200)
+        return
+    yield f"{one_line(record['id'], 200)} ({record['status']}), from {one_line(record['source'] or 'no source', 200)}"
+    if failure := record["failure"]:
+        yield f"Its latest state failed at {failure['step']}: {failure['error']}"
+    if record["restored_from"] is not None:
+        yield "It was rolled back, and stays so until its source or one of its steps changes."
+    if record["content"]:
+        yield f"  content: {brief(record['content'], 100)}"
+    yield from (f"  {one_line(name)}: {brief(value, 100)}" for name, value in record["fields"].items())
+    for name, step in record["lineage"].items():
+        yield from _show_lineage(name, step)
+    if record["history"]:
+        yield ""
+        yield from table(
+            ["version", "change", "at (UTC)", "run", "by", "details"],
+            (
+                [
+                    one["version"],
+                    one["change"],
+                    moment(one["at"]),
+                    one["run"],
+                    one_line(one["run_by"] or ""),
+                    "; ".join(
+                        ["rollback"] * (one["restored_from"] is not None) + field_changes(one["changed"], 24)
+                    ),
+                ]
+                for one in record["history"]
+            ),
+        )
+
+
+def _show_lineage(name: str, step: dict[str, Any]) -> Iterator[str]:
+    keys = step["memo_keys"]
+    yield f"\n{name} = {brief(step['value'], 100)}"
+    yield f"  by {step['model'] or step['kind']}, step version {step['step_version']}, from {', '.join(step['inputs'])}"
+    if keys:
+        yield f"  {step['how']} in run {step['run']}; its answer cost {dollars(step['cost'])}"
+        yield f"  memo key {keys[0]}" + f" and {len(keys) - 1:,} more" * (len(keys) > 1)
+    else:
+        yield "  its input is empty, so nothing was asked"
+    if step["kept_from"]:
+        yield f"  the model saw an earlier text, {step['kept_from'][:12]}"
+
+
+def field_changes(changed: dict[str, Any], width: int) -> list[str]:
+    return [
+        f"{one_line(name)}: {brief(pair['old'], width)} → {brief(pair['new'], width)}"
+        for name, pair in changed.items()
+    ]

@@ -1,0 +1,65 @@
+"""Every live id with its content hash, folded from the change feed, which has a page for hundreds of rows."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+from memobeam.control.feed import decode_page, horizon, pages_between
+from memobeam.control.gc_history import last_pruned
+from memobeam.ledger.book import Book
+from memobeam.ledger.model import Row
+from memobeam.stores.base import Table, prefix_end
+
+
+class Catalog:
+    """Immutable, so that threads can share it."""
+
+    def __init__(self, entries: dict[str, tuple[int, str]] | None = None, cursor: str = "") -> None:
+        self._entries = entries or {}
+        """Each id's version number and content hash. Removals stay, so that an old page changes nothing."""
+        self._cursor = cursor
+        """Every page below this key is folded in."""
+
+    def refreshed(self, book: Book) -> "Catalog":
+        pruned, end = last_pruned(book), horizon(book).key
+        if end < self._cursor:
+            # The store was replaced.
+            return Catalog().refreshed(book)
+        start, news = max(self._cursor, book.prefix), {}
+        if pruned and start < prefix_end(book.prefix + pruned):
+            start, news = end, _entries_of(book.rows_in())
+        for page in pages_between(book, start, prefix_end(book.prefix)):
+            for event in page.events:
+                known = news.get(event.id) or self._entries.get(event.id)
+                if known is None or event.number > known[0]:
+                    news[event.id] = (event.number, event.content_hash)
+        news |= _unsettled(book)
+        if last_pruned(book) != pruned:
+            return self.refreshed(book)
+        return self if not news and end == self._cursor else Catalog(self._entries | news, end)
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return sorted(record_id for record_id, (_, content) in self._entries.items() if content)
+
+    @cached_property
+    def duplicates(self) -> list[dict[str, Any]]:
+        """The largest groups first."""
+        counts = Counter(content for _, content in self._entries.values() if content)
+        groups: dict[str, list[str]] = {content: [] for content, count in counts.items() if count > 1}
+        for record_id, (_, content) in self._entries.items():
+            if content in groups:
+                groups[content].append(record_id)
+        ordered = sorted((-len(ids), sorted(ids), content) for content, ids in groups.items())
+        return [{"content_hash": content, "ids": ids} for _, ids, content in ordered]
+
+
+def _entries_of(rows: Iterable[Row]) -> dict[str, tuple[int, str]]:
+    return {row.id: (row.version.number, row.version.content_hash) for row in rows if row.version}
+
+
+def _unsettled(book: Book) -> dict[str, tuple[int, str]]:
+    """A killed run may have stored rows whose page is still in the journal."""
+    pages = (decode_page(value) for _, value in book.store.scan(Table.JOURNAL, book.prefix))
+    return _entries_of(book.rows({event.id for page in pages for event in page.events}).values())

@@ -1,0 +1,130 @@
+"""The change feed. It shows a run only once no earlier run can add to it, so a follower misses nothing."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from memobeam.batching import batched
+from memobeam.control.gc_history import last_pruned
+from memobeam.control.run_reports import stored_runs
+from memobeam.control.version_values import version_matches
+from memobeam.errors import ConfigError
+from memobeam.ledger.book import Book
+from memobeam.ledger.model import Event, Page, Version
+from memobeam.ledger.runs import open_runs, timestamp
+from memobeam.stores.base import Table, prefix_end
+
+EVENTS_PER_READ = 1000
+decode_page = msgspec.json.Decoder(Page).decode
+
+
+class Horizon(NamedTuple):
+    key: str
+    """No page will be added below this key."""
+    unfinished: str | None
+    """The run that holds the feed back."""
+
+
+class Changed(NamedTuple):
+    page: Page
+    event: Event
+    old: Version | None = None
+    new: Version | None = None
+
+
+def run_of(key: str) -> str:
+    return key.split("/")[1]
+
+
+def horizon(book: Book) -> Horizon:
+    store = book.store
+    # The newest run is read first, so that one which begins meanwhile falls beyond the horizon.
+    newest = [key for key, _ in store.scan(Table.RUNS, book.prefix, reverse=True, limit=1)]
+    opened = open_runs(book)
+    alive = store.alive({run.token for run in opened})
+    unfinished = [run.id for run in opened if run.token in alive]
+    unfinished += [run_of(key) for key, _ in store.scan(Table.JOURNAL, book.prefix, limit=1)]
+    end, first = prefix_end(newest[0]) if newest else book.prefix, min(unfinished, default=None)
+    return Horizon(min(end, book.prefix + first) if first else end, first)
+
+
+def pages_between(book: Book, start: str, stop: str, **order: Any) -> Iterator[Page]:
+    if start < stop:
+        yield from (
+            decode_page(value) for _, value in book.store.between(Table.CHANGES, start, stop, **order)
+        )
+
+
+def read_feed(
+    book: Book, since: str | None, where: Mapping[str, str], *, with_versions: bool
+) -> tuple[list[Changed], list[str]]:
+    """The changes, newest first, and what the reader should know about those left out."""
+    end = horizon(book)
+    start = book.prefix if since is None else prefix_end(book.prefix + since)
+    pages = pages_between(book, start, end.key, reverse=True)
+    changes = [Changed(page, event) for page in pages for event in reversed(page.events)]
+    if where or with_versions:
+        changes = [
+            change
+            for some in batched(changes, EVENTS_PER_READ)
+            for change in _with_versions(book, some)
+            if _matches(book, change, where)
+        ]
+    # Read last, in case gc ran meanwhile.
+    pruned, notes = last_pruned(book), []
+    if since is not None:
+        _check_since(book, since, pruned)
+    elif pruned:
+        notes.append(f"gc has removed the changes of run {pruned} and those before it.")
+    if end.unfinished:
+        notes.append(
+            f"Changes from run {end.unfinished} on will show once it has ended, or an update has finished its work."
+        )
+    return changes, notes
+
+
+def _check_since(book: Book, since: str, pruned: str) -> None:
+    if since and since < pruned:
+        raise ConfigError(
+            f"gc has removed the changes up to run {pruned}, so some after {since!r} may be gone. "
+            f"Catch up from `memobeam export`, then go on with --since {pruned}."
+        )
+    if not (pruned and since == pruned) and not stored_runs(book, [since]):
+        raise ConfigError(f"The pipeline {book.name!r} has no run {since!r}. `memobeam runs` lists them.")
+
+
+def _with_versions(book: Book, changes: Collection[Changed]) -> Iterator[Changed]:
+    events = [change.event for change in changes]
+    rows = book.rows({event.id for event in events})
+    wanted = {(event.id, number) for event in events for number in (event.number - 1, event.number) if number}
+    versions = book.versions(wanted, rows)
+    for page, event, *_ in changes:
+        yield Changed(
+            page, event, versions.get((event.id, event.number - 1)), versions.get((event.id, event.number))
+        )
+
+
+def _matches(book: Book, change: Changed, where: Mapping[str, str]) -> bool:
+    """Before or after: a follower of one workspace has to hear of a record that leaves it."""
+    versions = [version for version in (change.old, change.new) if version]
+    if change.new and not change.new.source and not change.new.content_hash:
+        # A forgotten record has nothing left to filter by, and every follower must erase its copy.
+        return True
+    if change.event.change == "create":
+        versions = [change.new] if change.new else []
+    return not where or any(version_matches(book, change.event.id, version, where) for version in versions)
+
+
+def describe_event(page: Page, event: Event) -> dict[str, Any]:
+    op = event.op
+    return {
+        "id": event.id,
+        "change": event.change,
+        "run": page.run,
+        "at": timestamp(page.at),
+        "version": event.number,
+        "removed": not event.content_hash,
+        "op_id": (op and op.op_id) or page.run,
+        "actor_id": (op and op.actor_id) or page.actor,
+    }

@@ -1,0 +1,102 @@
+"""A store's pipelines, and each one's steps as they changed over time."""
+
+from typing import Any
+
+import msgspec
+
+from memobeam.config import nearest
+from memobeam.control.diffs import as_text, missing_version, text_diff
+from memobeam.control.run_reports import run_reports
+from memobeam.errors import ConfigError
+from memobeam.ledger.book import Book, Recipe, State, StepRecipe, changed_settings
+from memobeam.ledger.runs import timestamp
+from memobeam.stores.base import Store, Table
+
+
+def pipeline_names(store: Store) -> list[str]:
+    return [name for name, _ in store.scan(Table.PIPELINES)]
+
+
+def other_book(store: Store, name: str) -> Book:
+    names = pipeline_names(store)
+    if name not in names:
+        raise ConfigError(f"The store has no pipeline {name!r}. {nearest(name, names)}")
+    return Book(store, name)
+
+
+def pipeline_summary(book: Book) -> dict[str, Any]:
+    state = book.state() or State(book.name, "")
+    last_run = next(iter(run_reports(book, 1)), None)
+    # The state names the steps of the last scan, and a stream may have run under newer ones.
+    recipe = last_run["recipe"] if last_run and last_run["kind"] == "stream" else state.recipe
+    return {
+        "name": book.name,
+        "source": state.source or None,
+        "records": state.records if state.source else None,
+        "dead_letters": book.store.count(Table.LETTERS, book.prefix),
+        "recipe": recipe,
+        "steps": list(book.recipe(recipe).steps),
+        "last_run": last_run,
+    }
+
+
+class Recipes:
+    """Numbered from 1 in the order of first use. Going back to earlier steps goes back to their number."""
+
+    def __init__(self, book: Book) -> None:
+        stored = book.store.scan(Table.RECIPES, book.prefix)
+        decoded = (msgspec.json.decode(value, type=Recipe) for _, value in stored)
+        self.by_number = dict(enumerate(sorted(decoded, key=lambda recipe: recipe.first_used), 1))
+        self.numbers = {recipe.id: number for number, recipe in self.by_number.items()}
+
+    def describe_step(self, name: str, step: StepRecipe) -> dict[str, Any]:
+        used = [recipe.steps[name].fingerprint for recipe in self.by_number.values() if name in recipe.steps]
+        return {
+            "kind": step.kind,
+            "model": step.definition.get("model"),
+            "inputs": step.inputs,
+            "step_version": list(dict.fromkeys([*used, step.fingerprint])).index(step.fingerprint) + 1,
+            "fingerprint": step.fingerprint,
+        }
+
+
+def describe_pipeline(book: Book, diff: tuple[int, int] | None) -> dict[str, Any]:
+    summary, recipes = pipeline_summary(book), Recipes(book)
+    numbered = recipes.by_number
+    described = summary | {
+        "version": recipes.numbers.get(summary["recipe"]),
+        "steps": {
+            name: recipes.describe_step(name, step) | {"settings": step.definition | step.presentation}
+            for name, step in book.recipe(summary["recipe"]).steps.items()
+        },
+        "versions": [
+            {
+                "version": number,
+                "recipe": recipe.id,
+                "first_used": timestamp(recipe.first_used),
+                "changes": _step_changes(numbered.get(number - 1), recipe),
+            }
+            for number, recipe in reversed(numbered.items())
+        ],
+    }
+    if diff:
+        for number in set(diff) - numbered.keys():
+            raise missing_version(f"The pipeline {book.name!r}", number, list(numbered))
+        old, new = diff
+        described["diff"] = {"from": old, "to": new, "changes": _step_changes(numbered[old], numbered[new])}
+    return described
+
+
+def _step_changes(old: Recipe | None, new: Recipe) -> list[dict[str, Any]]:
+    before, after = old.steps if old else {}, new.steps
+    changes = []
+    for name in before | after:
+        if name not in before or name not in after:
+            changes.append({"step": name, "change": "added" if name in after else "removed", "settings": {}})
+        elif changed := changed_settings(before[name], after[name]):
+            settings = {
+                key: {"old": one, "new": other, "text": text_diff(as_text(one), as_text(other))}
+                for key, (one, other) in changed.items()
+            }
+            changes.append({"step": name, "change": "changed", "settings": settings})
+    return changes

@@ -1,0 +1,41 @@
+"""Runs as they stand now: an open one has its live counts, and a killed one says so."""
+
+from collections.abc import Collection
+from typing import Any
+
+import msgspec
+
+from memobeam.ledger import runs
+from memobeam.ledger.book import Book
+from memobeam.ledger.runs import Run
+from memobeam.stores.base import Table, prefix_end
+
+_decode = msgspec.json.Decoder(Run).decode
+
+
+def stored_runs(book: Book, ids: Collection[str]) -> dict[str, Run]:
+    found = book.store.get(Table.RUNS, [book.prefix + run_id for run_id in ids])
+    return {run.id: run for run in map(_decode, found.values())}
+
+
+def run_reports(book: Book, limit: int | None, before: str = "") -> list[dict[str, Any]]:
+    """Newest first."""
+    stop = book.prefix + before if before else prefix_end(book.prefix)
+    found = book.store.between(Table.RUNS, book.prefix, stop, reverse=True, limit=limit)
+    return [run_report(book, _decode(value)) for _, value in found]
+
+
+def run_report(book: Book, run: Run) -> dict[str, Any]:
+    if run.status == "running":
+        tally, is_alive = runs.progress(book, run.id), bool(book.store.alive([run.token]))
+        # Read last: a run that has ended meanwhile has given up its tallies and its lease.
+        run = stored_runs(book, [run.id]).get(run.id, run)
+        if run.status == "running":
+            run.tally, run.status = tally, "running" if is_alive else "interrupted"
+    return runs.report(run) | {"note": run.note}
+
+
+def describe_counts(records: dict[str, int]) -> str:
+    """Such as "3 added, 1 deleted". Empty for a run that changed nothing."""
+    names = ("added", "updated", "deleted", "failed")
+    return ", ".join(f"{records[name]:,} {name}" for name in names if records[name])
