@@ -147,6 +147,8 @@ class Runtime(Session):
     def _start_engine(self) -> "Engine":
         from memobeam.compute.engine import Engine
 
+        if self.job.distributed:
+            _ = self.recipe  # This worker may have done no lookup, and not know of a --full-reprocess.
         return Engine(
             self.steps,
             self.memo,

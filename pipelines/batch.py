@@ -11,10 +11,13 @@ from msgspec.structs import replace
 from memobeam.cloud.workers import LOCAL_RUNNERS, for_workers, runner_of
 from memobeam.errors import Stop
 from memobeam.job import Job
-from memobeam.ledger.book import Book
+from memobeam.ledger.book import LANES, Book
 from memobeam.ledger.runs import Run, run_with_token
-from memobeam.pipelines.graph import process_works
+from memobeam.pipelines.graph import WORKER_KEYS, apply_steps
 from memobeam.stores import open_store
+from memobeam.transforms.buffering import Gather
+from memobeam.transforms.keys import KeyByContentHash, KeyById
+from memobeam.transforms.rows import WriteRows
 from memobeam.transforms.runs import Approve, Begin, Close
 from memobeam.transforms.scan import save_scan, scan_source
 
@@ -29,7 +32,7 @@ def build_batch(pipeline: beam.Pipeline, job: Job) -> None:
         lambda _, approved: bool(approved), AsList(approval.scans)
     )
     works = (released, approval.replays) | "All work" >> beam.Flatten()
-    letters = [*process_works(works, job), *save_scan(scanned, approval.scans, job), approval.scans]
+    letters = [_process(works, job), *save_scan(scanned, approval.scans, job), approval.scans]
     # A side input is ready only when all that leads to it has finished, which makes this count a barrier.
     stored = letters | "Stored" >> beam.Flatten() | "Wait for all" >> beam.combiners.Count.Globally()
     (
@@ -39,6 +42,13 @@ def build_batch(pipeline: beam.Pipeline, job: Job) -> None:
         | "Keep the report" >> beam.Reshuffle()
         | "Fail if stopped" >> beam.Map(_fail)
     )
+
+
+def _process(works: beam.PCollection, job: Job) -> beam.PCollection:
+    """`process_works`, with each stage's lists filled first. Returns the dead letters, once stored."""
+    outcomes = apply_steps(works | "By content" >> KeyByContentHash(WORKER_KEYS) | "Fill" >> Gather(), job)
+    finished = outcomes | "Finished" >> beam.Flatten() | "By id" >> KeyById(LANES) | "Refill" >> Gather()
+    return finished | "Write rows" >> WriteRows(job)
 
 
 def _fail(reason: str) -> None:

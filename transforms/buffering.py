@@ -1,7 +1,11 @@
-"""A stateful DoFn that gathers a key's short lists into one, since a store is far cheaper in bulk."""
+"""Gathers a key's short lists into one, since a store is far cheaper in bulk.
+
+A stream does it with state and timers, and a batch job with a shuffle. Bounded input must set no timers:
+Beam's local engine fuses stateful DoFns, and hands all timers of one name to the first of them.
+"""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -10,10 +14,11 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
+from memobeam.batching import batched_by_size
 from memobeam.commit.opening import keep_joined
 from memobeam.sharing import Spec
 from memobeam.transforms.base import SessionDoFn
-from memobeam.work import BATCH_CHARS, Batch, Work, work_size
+from memobeam.work import BATCH_CHARS, BATCH_RECORDS, Batch, Work, work_size
 
 ENOUGH = 100
 LINGER_SECONDS = 0.2
@@ -31,7 +36,7 @@ class BufferingDoFn(SessionDoFn):
 
     def __init__(self, spec: Spec[Any], *, unbounded: bool, enough: int = ENOUGH) -> None:
         super().__init__(spec)
-        self._unbounded, self._enough = unbounded, enough
+        self._enough = enough if unbounded else 1
 
     def handle(self, works: list[Work], memory: Any) -> Iterator[Any]:
         """`memory` is the key's state cell for whatever the subclass wants to remember."""
@@ -58,8 +63,7 @@ class BufferingDoFn(SessionDoFn):
         size.write((count, chars))
         if not waiting:
             window_end.set(window.max_timestamp())
-            if self._unbounded:
-                linger.set(Timestamp.of(time.time() + LINGER_SECONDS))
+            linger.set(Timestamp.of(time.time() + LINGER_SECONDS))
 
     @on_timer(WINDOW_END)
     def on_window_end(
@@ -90,6 +94,17 @@ class BufferingDoFn(SessionDoFn):
         elif self.spec.distributed:
             _ = self.session.recipe
         yield from self.handle(works, memory)
+
+
+@beam.ptransform_fn
+def Gather(keyed: beam.PCollection) -> beam.PCollection:
+    """Bounded (key, batch) pairs in; out, full batches of one key each."""
+    return keyed | beam.GroupByKey() | beam.FlatMapTuple(_refill)
+
+
+def _refill(_: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+    works = (work for batch in batches for work in batch.items)
+    return map(Batch, batched_by_size(works, BATCH_RECORDS, BATCH_CHARS, work_size))
 
 
 def _take(buffer: Any, size: Any) -> list[Work]:

@@ -71,23 +71,18 @@ class Admit(BufferingDoFn):
 
 
 class ReadMessages(beam.PTransform):
-    """Batches of messages in; out, the work that is news, and the dead letters of unreadable messages."""
+    """Batches of messages in; out, a pair: the work that is news, and unreadable messages' dead letters."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
 
-    def expand(self, messages: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+    def expand(self, messages: beam.PCollection) -> Any:
         job = self._job
         parsed = messages | "Parse" >> beam.ParDo(Parse(job)).with_outputs(DEAD_LETTERS, main="works")
-        order = (
-            Admit(job, unbounded=not messages.is_bounded)
-            if job.distributed
-            else Admit(job, unbounded=False, enough=1)
-        )
         works = (
             parsed.works
             | "Key by id" >> KeyById(LANES if job.distributed else 1)
-            | "Order" >> beam.ParDo(order)
+            | "Order" >> beam.ParDo(Admit(job, unbounded=not messages.is_bounded))
         )
         return works, parsed[DEAD_LETTERS]
 

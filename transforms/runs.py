@@ -76,11 +76,19 @@ def _has_stopped(runtime: Runtime) -> bool:
     return bool(runs.progress(runtime.book, run.id).stopped)
 
 
+def _check_all_done(runtime: Runtime) -> None:
+    """Once settled, a record that the runner had dropped would never be looked at again."""
+    tally = runs.progress(runtime.book, runtime.recorder.begin().id)
+    if tally.done < tally.planned:
+        raise Stop(f"Only {tally.done:,} of {tally.planned:,} records were reported done. Rerun to carry on.")
+
+
 def _end_run(runtime: Runtime, scans: list[Scan], census: Census) -> runs.Run:
     records = sum(scan.records_after(census.sighted) for scan in scans)
     if scans and not _has_stopped(runtime):
         try:
             runtime.check_lock()
+            _check_all_done(runtime)
             settle(runtime, scans[0], records, trusted=not census.blind)
         except Stop as error:
             runtime.count(Tally(stopped=str(error)))
