@@ -55,7 +55,7 @@ setup(
             "mypy>=2.5,<3",
             "pytest>=9.2,<10",
             "pytest-xdist>=3.9,<4",
-            "python-hcl2>=8.1,<9",
+            "python-hcl2>=8.4,<9",
             "ruff>=0.17,<0.18",
             "setuptools>=70",
         ],
