@@ -1,7 +1,139 @@
 """The part of `Project` that undoes, erases, checks and copies."""
 
+import math
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from memobeam.errors import ConfigError
 from memobeam.handle import Handle
+from memobeam.ledger.runs import report
+from memobeam.stores import Table, open_store
+
+if TYPE_CHECKING:
+    from memobeam.runtime import Runtime
+
+Report = dict[str, Any]
 
 
 class Maintenance(Handle):
-    pass
+    def rollback(
+        self,
+        run: str | None = None,
+        *,
+        op: str | None = None,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> Report:
+        """Returns the rows that a run, or the operation `op`, changed to what they were before it."""
+        if bool(run) == bool(op):
+            raise ConfigError("Name either a run, from `memobeam runs`, or --op ID, from `memobeam audit`.")
+        from memobeam.pipelines.rollback import rollback
+
+        reason = reason or (f"Undo the run {run}" if run else f"Undo the operation {op}")
+        with self._maintaining("rollback", actor, reason) as runtime:
+            return rollback(runtime, run or None, op or None)
+
+    def gc(
+        self,
+        *,
+        keep_days: float = 30,
+        dry_run: bool = False,
+        actor: str | None = None,
+        reason: str | None = None,
+    ) -> Report:
+        """Frees history older than `keep_days`, and the texts and answers that nothing uses any more."""
+        if not 0 <= keep_days < math.inf:
+            raise ConfigError(f"--keep-days is {keep_days}. Give a number of days, 0 or more.")
+        from memobeam.control.gc import Collector
+        from memobeam.pipelines.update import run_once
+
+        with self._maintaining("plan" if dry_run else "gc", actor, reason) as runtime:
+            collector = Collector(runtime, keep_days)
+            if dry_run:
+                collector.run()
+                outcome: Report = {"run": None, "status": "ok", "kind": "gc", "notes": runtime.notes}
+            else:
+                outcome = report(run_once(runtime, collector.run))
+                if outcome["status"] == "ok":
+                    collector.compact()
+        return outcome | {
+            "dry_run": dry_run,
+            "keep_days": keep_days,
+            "freed": msgspec.to_builtins(collector.freed),
+        }
+
+    def forget(
+        self, ids: str | Collection[str], *, actor: str | None = None, reason: str | None = None
+    ) -> Report:
+        """Erases these records from the store and the target, for good."""
+        if not ids:
+            raise ConfigError("Name at least one record to forget.")
+        from memobeam.control.forget import Eraser
+        from memobeam.pipelines.update import run_once
+        from memobeam.sources.values import clean
+
+        with self._maintaining("forget", actor, reason) as runtime:
+            eraser = Eraser(runtime, [clean(name) for name in ([ids] if isinstance(ids, str) else ids)])
+            outcome = report(run_once(runtime, eraser.run))
+        return outcome | {
+            "forgotten": eraser.forgotten,
+            "erased": eraser.erased,
+            "still_in_source": eraser.still_in_source,
+        }
+
+    def doctor(self, *, abandon_batches: bool = False, actor: str | None = None) -> Report:
+        """Checks each part, and repairs what it can at no cost. Faults are reported, and never raised."""
+        from memobeam.commit.repair import needs_rebuild
+        from memobeam.control.doctor import check_contents, check_setup
+        from memobeam.control.doctor_checks import Checks
+
+        checks, run = Checks(), None
+        is_known = check_setup(checks, self._job("doctor"))
+        if is_known:
+            with checks.trying("rows"), self._maintaining("doctor", actor) as runtime, runtime.locked():
+                try:
+                    check_contents(checks, runtime, abandon_batches=abandon_batches)
+                finally:
+                    run = runtime.recorder.run and runtime.recorder.end().id
+        elif is_known is not None:
+            with checks.trying("target"), self._runtime(self._job("plan", max_cost="none")) as runtime:
+                needs_rebuild(runtime, None)
+                checks.add("target", f"{runtime.target.name} is empty, and the first update fills it.")
+        checks.skip("target")
+        return checks.report(run or None)
+
+    def copy_store(self, url: str) -> Report:
+        """Copies the whole store to another. A relative path starts at the working folder."""
+        from memobeam.control.copy import copy_store
+
+        with self._book() as book:
+            source = book.store
+            if not any(
+                any(source.scan(table, limit=1)) for table in (Table.PIPELINES, Table.MEMO, Table.VIEWS)
+            ):
+                raise ConfigError(
+                    f"The store {source.name} has nothing to copy. Run `memobeam update` first."
+                )
+            with open_store(url, Path.cwd()) as destination:
+                if Path(destination.name).resolve() == Path(source.name).resolve():
+                    raise ConfigError(f"{destination.name} is this pipeline's own store. Name another.")
+                return copy_store(source, destination, self.on_notice)
+
+    def _maintaining(
+        self, kind: str, actor: str | None, reason: str | None = None
+    ) -> AbstractContextManager["Runtime"]:
+        """For a pipeline that has run. These jobs call no model, so no cap applies."""
+        from memobeam.control.copy_mark import refuse_unfinished_copy
+
+        with self._book() as book:
+            refuse_unfinished_copy(book.store, book.name)
+            if book.state() is None:
+                raise ConfigError(
+                    f"The store {book.store.name} has no pipeline {book.name!r}. Check name and store.url, "
+                    "or run `memobeam update` first."
+                )
+        return self._runtime(self._job(kind, actor, reason, max_cost="none"))

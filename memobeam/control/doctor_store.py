@@ -1,0 +1,211 @@
+"""`doctor` on the store: whether each entry can be read, and each row's text and answers are there."""
+
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import zstandard
+from msgspec.structs import replace
+
+from memobeam.batching import batched
+from memobeam.commit.repair import stored_works
+from memobeam.commit.writer import LOST, letter_for
+from memobeam.compute.memo import slot
+from memobeam.control.doctor_checks import some_of
+from memobeam.control.gc import decode_entry
+from memobeam.control.gc_usage import decode_page, decode_version
+from memobeam.errors import MemobeamError, Stop
+from memobeam.keys import content_hash
+from memobeam.ledger.book import decode_row, encode, lane_of
+from memobeam.ledger.letters import Letter, decode_letter, renew
+from memobeam.ledger.model import Row, Version
+from memobeam.ledger.texts import pack_texts, unpack_text
+from memobeam.runtime import Runtime
+from memobeam.scan.reconcile import decode_index
+from memobeam.scan.start import unsettle
+from memobeam.scan.units import UnitShard
+from memobeam.sqlite import ADVICE, faults
+from memobeam.stores.base import Store, Table
+from memobeam.work import BATCH_RECORDS, Failure
+
+DECODERS: dict[Table, Callable[[bytes], object]] = {
+    Table.UNITS: partial(msgspec.msgpack.decode, type=UnitShard),
+    Table.SIGHTINGS: decode_index,
+    Table.ROWS: decode_row,
+    Table.HISTORY: decode_version,
+    Table.JOURNAL: decode_page,
+    Table.CHANGES: decode_page,
+    Table.LETTERS: decode_letter,
+}
+NO_TEXT = "Its text is missing from the store. Send the record again with a higher ordinal, or forget it."
+UNREADABLE = (msgspec.DecodeError, zstandard.ZstdError, UnicodeDecodeError)
+
+
+def check_file(store: Store) -> None:
+    path = Path(store.name)
+    if store.remote or not path.exists():
+        return
+    with faults(f"the store {path}"), closing(sqlite3.connect(path)) as db:
+        (verdict,) = db.execute("PRAGMA integrity_check(1)").fetchone()
+    if verdict != "ok":
+        raise Stop(
+            f"The store {path} fails SQLite's check: {' '.join(verdict.split())}. {ADVICE['SQLITE_CORRUPT']}"
+        )
+
+
+def _reads(decode: Callable[[bytes], object], value: bytes) -> bool:
+    try:
+        decode(value)
+    except UNREADABLE:
+        return False
+    return True
+
+
+class RowCheck:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._book, self._store = runtime, runtime.book, runtime.store
+        self._rescued: list[str] = []
+        self._reopened: list[str] = []
+        self._lost: list[str] = []
+        self._beyond_repair: list[str] = []
+        self.live = 0
+        self.repaired: set[str] = set()
+        self.repairs: list[str] = []
+        self.faults: list[str] = []
+
+    def run(self) -> bool:
+        """Returns whether every entry can now be read."""
+        for table, decode in DECODERS.items():
+            if broken := [
+                key for key, value in self._store.scan(table, self._book.prefix) if not _reads(decode, value)
+            ]:
+                self._repair_entries(table, broken)
+        if self.faults:
+            return False
+        for rows in batched(self._book.live_rows(), BATCH_RECORDS):
+            self.live += len(rows)
+            if suspects := [row.id for row in self._incomplete(rows)]:
+                with self._book.lock_lanes(self._runtime.claims, set(map(lane_of, suspects))):
+                    self._repair_rows([row for row in self._book.rows(suspects).values() if row.live])
+        self._sum_up()
+        return True
+
+    def _sum_up(self) -> None:
+        self.repaired.update(self._rescued, self._reopened)
+        for lines, ids, text in (
+            (self.repairs, self._rescued, "Texts put back from the target: {}."),
+            (self.repairs, self._reopened, "Rows marked as stale: {}."),
+            (self.faults, self._lost, "Rows that have lost a text or an answer: {}. Run `memobeam update`."),
+            (
+                self.faults,
+                self._beyond_repair,
+                "Streamed rows that have lost their text: {}. `memobeam failures` says what to do.",
+            ),
+        ):
+            if ids:
+                lines.append(text.format(some_of(ids)))
+
+    def _repair_entries(self, table: Table, keys: list[str]) -> None:
+        writes: dict[str, bytes | None] = {}
+        if table in (Table.UNITS, Table.SIGHTINGS):
+            writes = dict.fromkeys(keys)
+        elif table is Table.ROWS:
+            writes = {key: encode(row) for key in keys if (row := self._blank_row(key))}
+        if writes:
+            unsettle(self._runtime)
+            self._store.write({table: writes})
+            self.repairs.append(
+                f"Unreadable entries cleared from {table}: {len(writes):,}. "
+                "`memobeam update` reads them from the source again."
+            )
+        if left := [key for key in keys if key not in writes]:
+            self.faults.append(
+                f"The store {self._store.name} is corrupt. "
+                f"Unreadable entries in {table}: {some_of(left)}. Restore it from a copy."
+            )
+
+    def _blank_row(self, key: str) -> Row | None:
+        """Only a record that the source holds can be made again. Its numbers go on from its history."""
+        book, runtime = self._book, self._runtime
+        index = self._store.get_one(Table.SIGHTINGS, key[: len(book.shard_key(0))])
+        record_id = next(
+            (name for name in (decode_index(index) if index else ()) if book.key(name) == key), None
+        )
+        if record_id is None:
+            return None
+        last = self._store.scan(Table.HISTORY, f"{key}/", reverse=True, limit=1)
+        lost_number = 1 + next((int(name.rpartition("/")[2]) for name, _ in last), 0)
+        self.repaired.add(record_id)
+        run = runtime.recorder.begin().id
+        return Row(
+            record_id,
+            Version(lost_number + 1, "archive", run, time.time(), "", "", {}, {}, runtime.recipe.id),
+        )
+
+    def _sound_texts(self, rows: list[Row]) -> set[str]:
+        found = self._store.get(Table.TEXTS, {row.live.content_hash for row in rows if row.live})
+        sound = set()
+        for key, packed in found.items():
+            with suppress(*UNREADABLE):
+                if content_hash(unpack_text(packed)) == key:
+                    sound.add(key)
+        self._store.delete(Table.TEXTS, found.keys() - sound)
+        return sound
+
+    def _sound_answers(self, wanted: set[tuple[str, int]]) -> set[tuple[str, int]]:
+        """An answer that cannot be read is deleted, since it would stop every run that looks it up."""
+        sound: set[tuple[str, int]] = set()
+        for is_latest in (True, False):
+            names = {key if is_latest else slot(key, generation): key for key, generation in wanted - sound}
+            for name, value in self._store.get(Table.MEMO, names).items():
+                try:
+                    sound.add((names[name], decode_entry(value).generation))
+                except UNREADABLE:
+                    self._store.delete(Table.MEMO, [name])
+        return sound
+
+    def _incomplete(self, rows: list[Row]) -> list[Row]:
+        refs = {
+            row.id: {(ref.key, ref.generation) for result in row.live.results.values() for ref in result.refs}
+            for row in rows
+            if row.live
+        }
+        texts, answers = self._sound_texts(rows), self._sound_answers(set().union(*refs.values()))
+        return [
+            row for row in rows if row.live and (row.live.content_hash not in texts or refs[row.id] - answers)
+        ]
+
+    def _repair_rows(self, rows: list[Row]) -> None:
+        texts = self._sound_texts(rows)
+        missing = {
+            row.id: row.live.content_hash for row in rows if row.live and row.live.content_hash not in texts
+        }
+        # A target that cannot be read has a check of its own.
+        with suppress(MemobeamError, msgspec.DecodeError):
+            for copy in list(self._runtime.target.rows(missing)):
+                if content_hash(copy.content) == missing[copy.id]:
+                    self._store.write({Table.TEXTS: pack_texts({missing.pop(copy.id): copy.content})})
+                    self._rescued.append(copy.id)
+        for row in self._incomplete(rows):
+            has_no_text = bool(row.id in missing and row.seen and row.seen.origin != "scan")
+            (self._beyond_repair if has_no_text else self._lost).append(row.id)
+            if row.seen and not row.failing:
+                self._reopen(row, has_no_text=has_no_text)
+
+    def _reopen(self, row: Row, *, has_no_text: bool) -> None:
+        """Marks the row stale, with a dead letter that every update tries again if there is a text to try."""
+        assert row.version
+        runtime, key = self._runtime, self._book.key(row.id)
+        if has_no_text:
+            letter = Letter(row.id, row.version.source, Failure("store", NO_TEXT))
+        else:
+            letter = letter_for(stored_works(runtime, [row])[0], Failure("store", LOST, transient=True))
+        renew(letter, None, runtime.recorder.begin().id)
+        # No update would touch a rolled-back version, and this one cannot be kept.
+        stale = replace(row, version=replace(row.version, restored_from=None), failing=row.seen)
+        self._store.write({Table.LETTERS: {key: encode(letter)}, Table.ROWS: {key: encode(stale)}})
+        self._reopened.append(row.id)

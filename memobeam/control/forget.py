@@ -1,0 +1,198 @@
+"""`forget`: erases records for good. History goes last, so that a rerun after a kill finds the rest."""
+
+import re
+import time
+from collections.abc import Collection, Iterator
+
+from memobeam.commit.pages import closing_writes
+from memobeam.commit.repair import rewrite
+from memobeam.compute.batches import stored_intents
+from memobeam.compute.lookup import apply_outcomes, look_up
+from memobeam.compute.memo import slot
+from memobeam.control.forget_source import records_in_source, sighted_in
+from memobeam.control.gc import decode_entry
+from memobeam.control.gc_history import drop_views
+from memobeam.control.gc_usage import EXTRACTED, Usage, decoding, extracted_hashes, names_used_by
+from memobeam.errors import ConfigError, Stop
+from memobeam.ledger.audit import record_operation
+from memobeam.ledger.book import encode
+from memobeam.ledger.claims import new_token
+from memobeam.ledger.letters import Letter, stored_letters
+from memobeam.ledger.model import Event, Origin, Page, Position, Row, Version
+from memobeam.ledger.order import highest_ordinal
+from memobeam.runtime import Runtime
+from memobeam.scan.start import unsettle
+from memobeam.settings import SourceSettings
+from memobeam.sources import parse_message
+from memobeam.stores.base import Table
+from memobeam.targets.base import TargetRow
+from memobeam.work import Work
+
+
+class Eraser:
+    def __init__(self, runtime: Runtime, ids: Collection[str]) -> None:
+        self._runtime, self._book, self._store, self._ids = runtime, runtime.book, runtime.store, set(ids)
+        self.forgotten: list[str] = []
+        self.still_in_source: list[str] = []
+        self.erased = dict.fromkeys(["versions", "dead_letters", "answers", "texts"], 0)
+        with decoding(self._store):
+            known = {*self._book.rows(ids), *(name for _, _, name in self._letters())}
+        if unknown := self._ids - known:
+            raise ConfigError(
+                f"The pipeline {self._book.name!r} has no record {', '.join(map(repr, sorted(unknown)))}, "
+                "so nothing was erased. `memobeam export` and `memobeam failures` show the ids."
+            )
+
+    def run(self) -> None:
+        """Needs the pipeline's lock."""
+        runtime, book = self._runtime, self._book
+        in_source = self._read_source()
+        row_keys, width = set(map(book.key, self._ids)), len(book.key(""))
+        with decoding(self._store):
+            usage = Usage(self._store, ignores=lambda key: key[:width] in row_keys)
+            with usage.frozen(runtime.claims, [book.name]):
+                if in_source or sighted_in(book, self._ids):
+                    unsettle(runtime)
+                self._erase(usage, in_source)
+        self.forgotten = sorted(self._ids)
+        record_operation(runtime, f"Erased {', '.join(self.forgotten)}.", len(self._ids))
+        if runtime.config.settings.changes.topic:
+            from memobeam.stream.outbox import send_outbox
+
+            send_outbox(runtime)
+        if any(intent.pipeline == book.name for intent in stored_intents(self._store)):
+            runtime.notes.append(
+                "A provider's batch is pending, and its requests keep their text until it is collected."
+            )
+        self._store.compact()
+        runtime.target.compact()
+
+    def _read_source(self) -> list[Work]:
+        notes = self._runtime.notes
+        try:
+            works = records_in_source(self._runtime, self._ids)
+        except Stop as error:
+            notes.append(f"The source may still hold what was erased. {error}")
+            return []
+        self.still_in_source = sorted({work.id for work in works})
+        notes.extend(
+            f"The source still holds {work.id!r}, in {work.position.source}. Remove it there, or the next "
+            "update adds it again."
+            for work in works
+        )
+        return works
+
+    def _letters(self) -> Iterator[tuple[str, Letter, str]]:
+        """Each with its key, and the id that it is about."""
+        settings = self._runtime.config.settings.source
+        for key, letter in stored_letters(self._book):
+            carried = _carried_ids(letter.message.data, settings) if letter.message else set()
+            for name in self._ids & {letter.id, *carried}:
+                yield key, letter, name
+
+    def _erase(self, usage: Usage, in_source: list[Work]) -> None:
+        book, store = self._book, self._store
+        rows = list(book.rows(self._ids).values())
+        letters = {key: letter for key, letter, _ in self._letters()}
+        versions = [version for row in rows for version in book.history(row)]
+        names = {name for version in versions for name in names_used_by(version)}
+        unlanded = [*in_source, *(letter.work for letter in letters.values() if letter.work)]
+        names |= self._memo_keys(unlanded) | {work.content_hash for work in unlanded}
+        names |= {letter.failure.key for letter in letters.values() if letter.failure.key}
+        names.discard("")
+
+        texts = [
+            *store.get(Table.TEXTS, [name for name in names if name not in usage]),
+            *self._extracted(usage, names),
+        ]
+        answers = self._unshared_answers(usage, names)
+        self._remove_rows(rows)
+        history = [key for row in rows for key, _ in store.scan(Table.HISTORY, f"{book.key(row.id)}/")]
+        shared_refusals = {letter.failure.key for key, letter in stored_letters(book) if key not in letters}
+        gone = {
+            Table.TEXTS: texts,
+            Table.MEMO: answers,
+            Table.REFUSALS: list(
+                store.get(Table.REFUSALS, [book.prefix + name for name in names - shared_refusals])
+            ),
+            Table.LETTERS: list(letters),
+            Table.HISTORY: history,
+        }
+        store.write({table: dict.fromkeys(keys) for table, keys in gone.items()})
+        drop_views(book)
+        self.erased.update(
+            versions=len(versions), dead_letters=len(letters), answers=len(answers), texts=len(texts)
+        )
+
+    def _memo_keys(self, works: list[Work]) -> set[str]:
+        """What today's steps would have bought for these. No row names a failed record's answers."""
+        steps, keys = self._runtime.steps, set[str]()
+        for layer in steps.layers:
+            looked = look_up(works, layer, steps, self._runtime.memo, {})
+            keys.update(looked.hits, *looked.misses.values())
+            apply_outcomes(works, layer, steps, looked.hits, set())
+        return keys
+
+    def _unshared_answers(self, usage: Usage, names: set[str]) -> list[str]:
+        """With their earlier generations, which answer the same text."""
+        latest = self._store.get(Table.MEMO, {name for name in names if name not in usage})
+        slots = [slot(key, n) for key, value in latest.items() for n in range(decode_entry(value).generation)]
+        return sorted({*latest, *self._store.get(Table.MEMO, slots)})
+
+    def _extracted(self, usage: Usage, names: set[str]) -> Iterator[str]:
+        """Nothing ties these to an id, and extracting again is free, so any that may be ours goes."""
+        for key, packed in self._store.scan(Table.TEXTS, EXTRACTED):
+            hashes = extracted_hashes(packed)
+            if hashes & names or not any(name in usage for name in hashes):
+                yield key
+
+    def _remove_rows(self, rows: list[Row]) -> None:
+        runtime, book, run = self._runtime, self._book, self._runtime.recorder.begin()
+        page = Page(run.id, run.kind, run.actor, run.note, time.time(), [])
+        tombstones = [_tombstone(row, page, runtime.recipe.id) for row in rows]
+        page.events = [Event(row.id, row.version.number, "archive", "") for row in tombstones if row.version]
+        key = f"{book.prefix}{run.id}/{time.time_ns():020}-{new_token()[:6]}"
+        self._store.put_one(Table.JOURNAL, key, encode(page))
+        self._blank_marked_rows([row.id for row in rows if row.version])
+        rewrite(runtime, tombstones)
+        if kept := [row.id for row in runtime.target.rows([row.id for row in rows])]:
+            raise Stop(
+                f"The target {runtime.target.name} refuses to remove {kept[0]!r}. "
+                "Remove what depends on that row, then rerun."
+            )
+        closing = closing_writes(key, page, announce=bool(runtime.config.settings.changes.topic))
+        closing.pop(Table.AUDIT, None)
+        last = {
+            book.history_key(row.id, row.version.number): encode(row.version) for row in rows if row.version
+        }
+        stored = {book.key(row.id): encode(row) for row in tombstones}
+        self._store.write({Table.HISTORY: last, Table.ROWS: stored, **closing})
+
+    def _blank_marked_rows(self, ids: list[str]) -> None:
+        """Where a removal only marks the user's row, the columns that we filled would keep the text."""
+        runtime = self._runtime
+        if isinstance(runtime.config.settings.target.on_delete, dict):
+            refused = runtime.target.write([TargetRow(name, "", "", "", {}, {}, {}) for name in ids])
+            runtime.notes.extend(
+                f"Empty the row {name!r} of {runtime.target.name} yourself: {why}"
+                for name, why in refused.items()
+            )
+
+
+def _tombstone(row: Row, page: Page, recipe: str) -> Row:
+    """A version number that is never reused, and the ordinal at which a removal outranks every old event."""
+    number = row.version.number + 1 if row.version else 1
+    version = Version(number, "archive", page.run, page.at, "", "", {}, {}, recipe)
+    last = row.failing or row.seen
+    origin: Origin = last.origin if last else "scan"
+    return Row(
+        row.id, version, Position("", "", recipe, highest_ordinal(row.seen, row.failing), origin, page.at)
+    )
+
+
+def _carried_ids(data: bytes, settings: SourceSettings) -> set[str]:
+    if record_id := parse_message(data, settings, deletion=True).id:
+        return {record_id}
+    # A message may be a dead letter because its JSON is broken, and still hold the record.
+    pattern = rf'"{re.escape(settings.id or "id")}"\s*:\s*(?:"([^"]*)"|([\w.-]+))'
+    return {quoted or bare for quoted, bare in re.findall(pattern, data.decode(errors="replace"))}

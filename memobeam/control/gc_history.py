@@ -1,0 +1,79 @@
+"""The part of one pipeline's past that is older than the retention period."""
+
+from collections.abc import Iterator
+from itertools import groupby, pairwise
+
+from msgspec.structs import replace
+
+from memobeam.batching import batched
+from memobeam.control.gc_usage import decode_page, decode_version
+from memobeam.ledger.book import Book, decode_row, encode, lane_of
+from memobeam.ledger.claims import Claims
+from memobeam.ledger.model import Row, Version
+from memobeam.ledger.runs import open_runs
+from memobeam.stores.base import Table
+from memobeam.work import BATCH_RECORDS
+
+
+def pruned_key(book: Book) -> str:
+    return f"{book.prefix}pruned"
+
+
+def last_pruned(book: Book) -> str:
+    """The last run whose changes are gone from the feed."""
+    return (book.store.get_one(Table.VIEWS, pruned_key(book)) or b"").decode()
+
+
+def drop_views(book: Book) -> None:
+    keys = [key for key, _ in book.store.scan(Table.VIEWS, book.prefix) if key != pruned_key(book)]
+    book.store.delete(Table.VIEWS, keys)
+
+
+def expired_versions(book: Book, cutoff: float) -> Iterator[dict[str, Version]]:
+    """By key, some at a time: those that another version replaced before `cutoff`."""
+    by_row = groupby(book.store.scan(Table.HISTORY, book.prefix), lambda item: item[0].rpartition("/")[0])
+    for some in map(dict, batched(((key, list(items)) for key, items in by_row), BATCH_RECORDS)):
+        expired: dict[str, Version] = {}
+        for row_key, value in book.store.get(Table.ROWS, some).items():
+            if current := decode_row(value).version:
+                earlier = [(key, decode_version(value)) for key, value in some[row_key]]
+                # A killed commit can leave the current version in the history too.
+                chain = [*(item for item in earlier if item[1].number < current.number), ("", current)]
+                expired |= {key: old for (key, old), (_, new) in pairwise(chain) if new.at < cutoff}
+        yield expired
+
+
+def expired_removals(book: Book, cutoff: float) -> Iterator[list[str]]:
+    """The ids of records that were removed before `cutoff`, and whose last fields are still stored."""
+    return batched((row.id for row in book.rows_in() if _is_expired_removal(row, cutoff)), BATCH_RECORDS)
+
+
+def _is_expired_removal(row: Row, cutoff: float) -> bool:
+    version = row.version
+    return bool(version and not row.live and version.at < cutoff and (version.fields or version.source))
+
+
+def strip_removals(book: Book, claims: Claims, ids: list[str], cutoff: float) -> None:
+    """The row itself stays: it holds the last version number, and the ordinal that keeps old events out."""
+    with book.lock_lanes(claims, set(map(lane_of, ids))):
+        stripped = {
+            book.key(row.id): encode(replace(row, version=replace(row.version, source="", fields={})))
+            for row in book.rows(ids).values()
+            if row.version and _is_expired_removal(row, cutoff)
+        }
+        book.store.write({Table.ROWS: stripped})
+
+
+def expired_changes(book: Book, cutoff: float) -> Iterator[tuple[str, list[str], int]]:
+    """Each run's id, page keys and number of events. Whole runs from the first, so that no gap is left."""
+    unsent = {key for key, _ in book.store.scan(Table.OUTBOX, book.prefix)}
+    first_open = min((run.id for run in open_runs(book)), default=None)
+    pages = ((key, decode_page(value)) for key, value in book.store.scan(Table.CHANGES, book.prefix))
+    for run, its_pages in groupby(pages, lambda item: item[1].run):
+        keys, events = [], 0
+        for key, page in its_pages:
+            if page.at >= cutoff or key in unsent or (first_open and run >= first_open):
+                return
+            keys.append(key)
+            events += len(page.events)
+        yield run, keys, events

@@ -1,0 +1,58 @@
+"""What killed and finished processes leave in a store."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from memobeam.compute.batches import payloads_key, stored_intents
+from memobeam.compute.budget import today
+from memobeam.ledger.book import Book
+from memobeam.ledger.claims import Claims
+from memobeam.ledger.runs import open_runs
+from memobeam.stores.base import Store, Table
+
+IDLE_SECONDS = 3600.0
+
+
+def dead_claims(claims: Claims) -> list[str]:
+    holders = {name: holder.decode() for name, holder in claims.store.scan(Table.CLAIMS)}
+    living = claims._living(set(holders.values()))
+    return [name for name, holder in holders.items() if holder not in living]
+
+
+def free_claims(claims: Claims, names: list[str]) -> None:
+    # Someone may be taking one over at this moment, so it is ours to delete only once we have won it.
+    claims.release(set(names) - claims.acquire(names).keys())
+
+
+def old_shares(store: Store) -> list[str]:
+    return [key for key, value in store.scan(Table.SHARES) if _is_old_share(store, key, value)]
+
+
+def _is_old_share(store: Store, key: str, value: bytes) -> bool:
+    match key.split("/"):
+        case ["rate", *_]:
+            return float(value) < time.time() - IDLE_SECONDS
+        case ["budget", _, day, _] if "-" in day:
+            return day < today()
+        case ["budget", pipeline, job, _]:
+            return not store.alive([job]) and all(
+                run.token != job for run in open_runs(Book(store, pipeline))
+            )
+    return False
+
+
+def orphaned_payloads(store: Store) -> list[str]:
+    """A running update stores payloads just before their intent, so delete these only under every lock."""
+    wanted = {payloads_key(intent.tag) for intent in stored_intents(store)}
+    return [key for key, _ in store.scan(Table.BATCHES, payloads_key("")) if key not in wanted]
+
+
+def dead_lease_files(store: Store) -> list[Path]:
+    dead = []
+    for path in () if store.remote else Path(f"{store.name}.locks").glob("*"):
+        # A new file is there a moment before its lock.
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - IDLE_SECONDS and not store.alive([path.name]):
+                dead.append(path)
+    return dead

@@ -1,0 +1,27 @@
+"""`rollback`: sends the versions from before a run or an operation through the graph again."""
+
+from typing import Any
+
+from memobeam.control.rollback import Rollback
+from memobeam.ledger.audit import record_operation
+from memobeam.ledger.runs import report
+from memobeam.ledger.tally import Tally
+from memobeam.pipelines.update import run_once, run_works
+from memobeam.runtime import Runtime
+
+
+def rollback(runtime: Runtime, run_id: str | None, op_id: str | None) -> dict[str, Any]:
+    undo = Rollback(runtime, run_id, op_id)
+
+    def action() -> None:
+        run_works(runtime, undo.works(), undo.find_changes())
+        if not undo.check_outcome():
+            record_operation(runtime, "No row was changed.", 0)
+
+    def complete(tally: Tally) -> None:
+        tally.records.unchanged = undo.unchanged + len(undo.left)
+        tally.done = min(tally.done + tally.records.unchanged, tally.planned)
+
+    run = run_once(runtime, action, complete)
+    left = [{"id": record_id, "why": why} for record_id, why in sorted(undo.left.items())]
+    return report(run) | {"left": left, "still_configured": sorted(undo.still_configured)}

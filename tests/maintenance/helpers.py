@@ -1,0 +1,83 @@
+"""What the maintenance tests share: a look into the store, and a stream with no broker."""
+
+import json
+import time
+from contextlib import contextmanager
+
+import msgspec
+from msgspec.structs import replace
+
+from memobeam.commit.opening import keep_joined
+from memobeam.compute.memo import encode_entry
+from memobeam.control.gc import decode_entry
+from memobeam.job import Job
+from memobeam.ledger.book import Book
+from memobeam.ledger.letters import Message
+from memobeam.ledger.model import AuditEntry
+from memobeam.sharing import shared
+from memobeam.stores import Table, open_store
+from tests.support.workspace import Workspace
+
+
+def calls(provider):
+    taken = provider.take()
+    return taken.chat_calls, taken.texts_embedded
+
+
+@contextmanager
+def book_of(space, url=None):
+    config = space.project.config
+    with open_store(url or config.settings.store.url, config.folder) as store:
+        yield Book(store, config.settings.name)
+
+
+def entries(space, table, url=None):
+    with book_of(space, url) as book:
+        return dict(book.store.scan(table))
+
+
+def write(space, table, items, url=None):
+    with book_of(space, url) as book:
+        book.store.write({table: items})
+
+
+def row_of(space, record_id):
+    with book_of(space) as book:
+        return book.rows([record_id])[record_id]
+
+
+def answer_key(space, record_id, step):
+    return row_of(space, record_id).version.results[step].refs[0].key
+
+
+def change_answer(space, key, **changes):
+    entry = decode_entry(entries(space, Table.MEMO)[key])
+    write(space, Table.MEMO, {key: encode_entry(replace(entry, **changes))})
+
+
+def audit(space):
+    pages = entries(space, Table.AUDIT).values()
+    return [entry for page in pages for entry in msgspec.json.decode(page, type=list[AuditEntry])]
+
+
+def neighbour(space, name="other", store=None):
+    """Another pipeline, in a folder of its own, on the same store."""
+    return Workspace(space.folder.parent / name, name=name, store=store or space.settings["store"])
+
+
+def stream(space, *events):
+    """Each event is a record, or a message's bytes. A record with no content is a delete."""
+    from memobeam.pipelines.graph import process_messages
+    from memobeam.pipelines.waves import run_wave
+
+    messages = [
+        Message(str(time.time_ns()), event, {}, time.time())
+        if isinstance(event, bytes)
+        else Message(
+            "m", json.dumps(event).encode(), {} if "content" in event else {"op": "delete"}, time.time()
+        )
+        for event in events
+    ]
+    with shared(Job(space.project.config, "stream")) as runtime:
+        keep_joined(runtime)
+        run_wave(runtime, messages, process_messages)

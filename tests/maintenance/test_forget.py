@@ -1,0 +1,137 @@
+import pytest
+
+from memobeam import ConfigError, Stop
+from memobeam.control.gc_usage import decode_page
+from memobeam.ledger.texts import unpack_text
+from memobeam.stores import Table
+from memobeam.stores.sqlite import SqliteStore
+from tests.maintenance.helpers import audit, calls, entries, neighbour, stream, write
+from tests.support.workspace import counts
+
+
+def traces(space, word):
+    """The tables that hold it."""
+    found = {table for table in Table for value in entries(space, table).values() if word.encode() in value}
+    return found | {Table.TEXTS for text in entries(space, Table.TEXTS).values() if word in unpack_text(text)}
+
+
+def test_the_bytes_are_gone_from_the_files(space):
+    space.fill(200)
+    packed = set()
+    for number in (1, 2):
+        space.put("patient", f"SECRET diagnosis {number}. " * 300, title=f"SECRET name {number}")
+        space.update()
+    for table in (Table.TEXTS, Table.MEMO):
+        packed.update(entries(space, table).values())
+    write(space, Table.VIEWS, {"kb/cache": b"SECRET"})
+    space.remove("patient.json")
+
+    assert "pass -f" in space.command("forget", "patient").stderr
+    report = space.json("forget", "patient", "-f", "--reason", "Request 7")
+    assert (report["forgotten"], report["still_in_source"], report["erased"]["texts"]) == (["patient"], [], 2)
+    packed -= {value for table in (Table.TEXTS, Table.MEMO) for value in entries(space, table).values()}
+    assert len(packed) == 2 + report["erased"]["answers"]
+    assert len(entries(space, Table.MEMO)) == 400
+    files = [*space.folder.glob("index.db*"), *space.folder.glob(".memobeam/store.db*")]
+    for data in (path.read_bytes() for path in files if path.is_file()):
+        assert not any(needle in data for needle in [b"SECRET", *packed])
+
+    entry = audit(space)[-1]
+    assert (entry.op_type, entry.op_summary, entry.affected_record_count) == (
+        "forget",
+        "Request 7: Erased patient.",
+        1,
+    )
+    (event,) = decode_page(list(entries(space, Table.CHANGES).values())[-1]).events
+    assert (event.id, event.change, event.number) == ("patient", "archive", 3)
+    assert counts(space.update()) == {"unchanged": 200}
+
+
+def test_what_others_use_stays_and_the_source_brings_it_back(any_space, provider):
+    space, other = any_space, neighbour(any_space)
+    other.put("theirs", "First text.")
+    other.update()
+    space.put("twin", "Third text.")
+    for text in ("First text.", "SECRET text.", "Third text."):
+        space.put("a", text)
+        run = space.update()["run"]
+    provider.take()
+
+    report = space.project.forget("a")
+    assert report["erased"] == {"versions": 3, "dead_letters": 0, "answers": 2, "texts": 1}
+    assert report["still_in_source"] == ["a"]
+    assert "in a.json" in report["notes"][0]
+    assert (list(space.rows()), traces(space, "SECRET")) == (["twin"], set())
+    assert space.project.rollback(run)["left"] == [{"id": "a", "why": "history_freed"}]
+    assert other.project.doctor()["status"] == "ok"
+    assert (counts(space.update()), calls(provider)) == ({"added": 1, "unchanged": 1}, (0, 0))
+
+
+def test_a_failed_record_loses_its_letter_refusal_and_answers(space, provider):
+    space.put("good", "fine")
+    space.update()
+    provider.set(decline="SECRET")
+    space.put("bad", "SECRET")
+    space.update()
+    assert [len(entries(space, table)) for table in (Table.MEMO, Table.REFUSALS, Table.LETTERS)] == [3, 1, 1]
+    space.project.forget(["bad"])
+    assert [len(entries(space, table)) for table in (Table.MEMO, Table.REFUSALS, Table.LETTERS)] == [2, 0, 0]
+
+
+def test_a_documents_extracted_text_goes(space):
+    for name, word in (("a", "SECRET"), ("b", "public")):
+        space.write(f"{name}.html", f"<title>{word} title</title><p>A {word} page.</p>")
+    space.update()
+    space.project.forget("a.html")
+    assert (traces(space, "SECRET"), len(entries(space, Table.TEXTS))) == (set(), 2)
+
+
+def test_an_old_event_cannot_bring_a_streamed_record_back(any_space, provider):
+    space = any_space
+    space.configure(source={"ordinal": "n"})
+    event = {"id": "a", "content": "SECRET", "n": 5, "title": "SECRET"}
+    stream(space, event, {"id": "b", "content": "fine", "n": 1})
+    provider.set(decline="poison")
+    failing = {"id": "a", "content": "SECRET poison", "n": 6}
+    stream(
+        space, failing, b'{"id": "a", "content": "SECRET"}', b'{"id": "a", "content": "SEC', b'{"id": "ab"'
+    )
+    assert len(space.project.failures()) == 4
+
+    assert space.project.forget("a")["erased"] == {"versions": 1, "dead_letters": 3, "answers": 3, "texts": 1}
+    assert (traces(space, "SECRET"), len(space.project.failures())) == (set(), 1)
+    provider.set(decline=None)
+    stream(space, event, failing)
+    space.update()
+    assert list(space.rows()) == ["b"]
+    stream(space, {"id": "a", "content": "welcome", "n": 7})
+    assert space.contents() == {"a": "welcome", "b": "fine"}
+
+
+def test_a_rerun_finishes_an_erasure_that_was_cut_short(space, monkeypatch):
+    for text in ("SECRET one", "SECRET two"):
+        space.put("a", text)
+        space.update()
+    space.remove("a.json")
+    whole = SqliteStore.write
+
+    def cut_short(self, writes):
+        if Table.TEXTS in writes:
+            whole(self, {Table.TEXTS: writes[Table.TEXTS]})
+            raise Stop("The store went away.")
+        whole(self, writes)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqliteStore, "write", cut_short)
+        report = space.project.forget("a")
+    assert (report["status"], report["forgotten"]) == ("stopped", [])
+    assert space.project.forget("a")["status"] == "ok"
+    assert (space.rows(), entries(space, Table.MEMO), entries(space, Table.LETTERS)) == ({}, {}, {})
+
+
+def test_an_unknown_id_erases_nothing(space):
+    space.put("a", "text")
+    space.update()
+    with pytest.raises(ConfigError, match="no record 'b'"):
+        space.project.forget(["a", "b"])
+    assert list(space.rows()) == ["a"]
