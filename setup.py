@@ -53,6 +53,7 @@ setup(
             "gcp-storage-emulator>=2026.7.19",
             "hypothesis>=6.179,<7",
             "mypy>=2.5,<3",
+            "playwright>=1.66,<2",
             "pytest>=9.2,<10",
             "pytest-xdist>=3.9,<4",
             "python-hcl2>=8.4,<9",
