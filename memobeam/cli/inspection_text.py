@@ -103,7 +103,9 @@ def show_duplicates(groups: Items) -> Iterator[str]:
 
 def show_pipeline(pipeline: dict[str, Any]) -> Iterator[str]:
     if diff := pipeline.get("diff"):
-        yield f"From version {diff['from']} to version {diff['to']}:{'' if diff['changes'] else ' no setting differs.'}"
+        yield f"From version {diff['from']} to version {diff['to']}:"
+        if not diff["changes"]:
+            yield "No setting differs."
         for change in diff["changes"]:
             yield f"{change['step']}: {change['change']}"
             for name, setting in change["settings"].items():
@@ -144,7 +146,7 @@ def show_record(record: dict[str, Any]) -> Iterator[str]:
         yield from diff["text"] or ["The text is the same."]
         yield from field_changes(diff["fields"] | diff["steps"], 200)
         return
-    yield f"{one_line(record['id'], 200)} ({record['status']}), from {one_line(record['source'] or 'no source', 200)}"
+    yield one_line(f"{record['id']} ({record['status']}), from {record['source'] or 'no source'}", 400)
     if failure := record["failure"]:
         yield f"Its latest state failed at {failure['step']}: {failure['error']}"
     if record["restored_from"] is not None:
@@ -175,9 +177,9 @@ def show_record(record: dict[str, Any]) -> Iterator[str]:
 
 
 def _show_lineage(name: str, step: dict[str, Any]) -> Iterator[str]:
-    keys = step["memo_keys"]
+    keys, maker = step["memo_keys"], step["model"] or step["kind"]
     yield f"\n{name} = {brief(step['value'], 100)}"
-    yield f"  by {step['model'] or step['kind']}, step version {step['step_version']}, from {', '.join(step['inputs'])}"
+    yield f"  by {maker}, step version {step['step_version']}, from {', '.join(step['inputs'])}"
     if keys:
         yield f"  {step['how']} in run {step['run']}; its answer cost {dollars(step['cost'])}"
         yield f"  memo key {keys[0]}" + f" and {len(keys) - 1:,} more" * (len(keys) > 1)

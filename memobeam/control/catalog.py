@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from memobeam.control.feed import decode_page, horizon, pages_between
+from memobeam.control.feed import horizon, pages_between
 from memobeam.control.gc_history import last_pruned
+from memobeam.control.gc_usage import decode_page
 from memobeam.ledger.book import Book
 from memobeam.ledger.model import Row
 from memobeam.stores.base import Table, prefix_end

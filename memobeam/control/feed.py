@@ -3,10 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import msgspec
-
 from memobeam.batching import batched
 from memobeam.control.gc_history import last_pruned
+from memobeam.control.gc_usage import decode_page
 from memobeam.control.run_reports import stored_runs
 from memobeam.control.version_values import version_matches
 from memobeam.errors import ConfigError
@@ -16,7 +15,6 @@ from memobeam.ledger.runs import open_runs, timestamp
 from memobeam.stores.base import Table, prefix_end
 
 EVENTS_PER_READ = 1000
-decode_page = msgspec.json.Decoder(Page).decode
 
 
 class Horizon(NamedTuple):
@@ -79,7 +77,7 @@ def read_feed(
         notes.append(f"gc has removed the changes of run {pruned} and those before it.")
     if end.unfinished:
         notes.append(
-            f"Changes from run {end.unfinished} on will show once it has ended, or an update has finished its work."
+            f"Run {end.unfinished} and later ones show once it ends or, if it was killed, after an update."
         )
     return changes, notes
 

@@ -10,7 +10,7 @@ from memobeam.control.version_values import differences, outline_changes, step_v
 from memobeam.errors import ConfigError
 from memobeam.ledger.book import Book
 from memobeam.ledger.letters import Letter, describe
-from memobeam.ledger.model import Version
+from memobeam.ledger.model import Row, Version
 from memobeam.ledger.runs import timestamp
 from memobeam.ledger.tally import add_dollars
 from memobeam.ledger.texts import load_texts
@@ -23,6 +23,12 @@ def describe_record(book: Book, record_id: str, diff: tuple[int, int] | None) ->
         raise ConfigError(
             f"The pipeline {book.name!r} has no record {record_id!r}. `memobeam export` shows the ids."
         )
+    return describe_row(book, row, diff)
+
+
+def describe_row(
+    book: Book, row: Row, diff: tuple[int, int] | None, *, or_latest_diff: bool = False
+) -> dict[str, Any]:
     versions, live, position = book.history(row), row.live, row.version or row.failing or row.seen
     letter = book.read(Table.LETTERS, book.key(row.id), Letter)
     described = {
@@ -39,8 +45,10 @@ def describe_record(book: Book, record_id: str, diff: tuple[int, int] | None) ->
         "lineage": _lineage(book, row.id, live) if live else {},
         "history": _history(book, versions),
     }
+    if or_latest_diff and not diff and len(versions) > 1:
+        diff = (versions[-2].number, versions[-1].number)
     if diff:
-        described["diff"] = version_diff(book, row.id, versions, diff)
+        described["diff"] = _version_diff(book, row.id, versions, diff)
     return described
 
 
@@ -92,7 +100,7 @@ def _history(book: Book, versions: list[Version]) -> list[dict[str, Any]]:
     ][::-1]
 
 
-def version_diff(
+def _version_diff(
     book: Book, record_id: str, versions: list[Version], pair: tuple[int, int]
 ) -> dict[str, Any]:
     numbered = {version.number: version for version in versions}

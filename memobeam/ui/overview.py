@@ -1,0 +1,61 @@
+"""The overview: totals and a series over time, from the latest runs."""
+
+from functools import reduce
+from typing import Any
+
+from memobeam.control.pipeline_versions import pipeline_summary
+from memobeam.control.run_reports import run_reports
+from memobeam.ledger.book import Book
+from memobeam.ledger.tally import add_dollars
+from memobeam.ui.pages import is_running
+from memobeam.ui.site import Site
+
+LOCAL_RUNS, REMOTE_RUNS = 1000, 200
+RUNS_LISTED = 6
+MOST_POINTS = 60
+PERIODS = {"run": 22, "minute": 13, "hour": 11, "day": 8, "month": 6}
+"""How much of a run's id, which spells its start, the runs of each period share."""
+Data = dict[str, Any]
+
+
+def overview(site: Site, book: Book) -> Data:
+    limit = REMOTE_RUNS if book.store.remote else LOCAL_RUNS
+    reports, summary = run_reports(book, limit), pipeline_summary(book)
+    # Indexing a remote store may cost a read for each row, which only the pages that need it may start.
+    catalog = None if book.store.remote else site.catalog(book.name)[0]
+    worked = [
+        run
+        for run in reversed(reports)
+        if any(step["computed"] or step["reused"] for step in run["steps"].values())
+    ]
+    period, series = _series(worked)
+    return {
+        "summary": summary | ({"records": len(catalog.ids)} if catalog else {}),
+        "totals": _sums(worked) | {"runs": len(reports), "all_runs": len(reports) < limit},
+        "period": period,
+        "series": series,
+        "runs": reports[:RUNS_LISTED],
+        "live": is_running(reports[:RUNS_LISTED]),
+    }
+
+
+def _sums(reports: list[Data]) -> Data:
+    steps = [step for run in reports for step in run["steps"].values()]
+    return {
+        **{name: reduce(add_dollars, (run[name] for run in reports), 0.0) for name in ("cost", "saved")},
+        **{name: sum(step[name] for step in steps) for name in ("computed", "reused")},
+    }
+
+
+def _series(reports: list[Data]) -> tuple[str, list[Data]]:
+    """By the shortest period that leaves few enough points."""
+    fits = (
+        name for name, width in PERIODS.items() if len({run["run"][:width] for run in reports}) <= MOST_POINTS
+    )
+    period = next(fits, "month")
+    groups: dict[str, list[Data]] = {}
+    for run in reports:
+        groups.setdefault(run["run"][: PERIODS[period]], []).append(run)
+    return period, [
+        {"at": runs[0]["started_at"], "run": runs[-1]["run"], **_sums(runs)} for runs in groups.values()
+    ]

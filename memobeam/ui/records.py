@@ -1,0 +1,127 @@
+"""The records page: every id from the catalog, and filters that read a bounded number of rows."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from flask import request
+
+from memobeam.batching import batched
+from memobeam.cli.text import one_line
+from memobeam.control.version_values import labels_of, version_matches
+from memobeam.errors import ConfigError, MemobeamError
+from memobeam.ledger.book import Book
+from memobeam.ledger.model import Row
+from memobeam.ledger.runs import timestamp
+from memobeam.ledger.texts import load_texts
+from memobeam.targets.export import json_text
+from memobeam.ui.guard import is_from_another_site
+from memobeam.ui.site import Site
+
+PAGE_SIZE = 50
+NEAREST = 20
+SNIPPET_CHARS = 160
+ROWS_PER_READ = 250
+LOCAL_SCAN, REMOTE_SCAN = 2500, 250
+"""How many rows one page may read for a filter."""
+
+
+def records(site: Site, book: Book) -> dict[str, Any]:
+    query, mode = request.args.get("q", "").strip(), request.args.get("in", "text")
+    asked = {"q": query, "mode": mode, "where": [one for one in request.args.getlist("where") if one.strip()]}
+    try:
+        where = dict(map(_condition, asked["where"]))
+        if query and mode == "meaning":
+            return asked | {"records": _nearest(site, book, query, where)}
+        return asked | _listed(site, book, query.casefold(), mode, where)
+    except MemobeamError as error:
+        return asked | {"records": [], "problem": str(error)}
+
+
+def _condition(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals):
+        raise ConfigError(f"The filter {text!r} should look like topic=billing.")
+    return name.strip(), value.strip()
+
+
+def _nearest(site: Site, book: Book, query: str, where: Mapping[str, str]) -> list[dict[str, Any]]:
+    if book.name != site.name:
+        raise ConfigError(
+            "A search by meaning needs the pipeline's own config. Run `memobeam ui` in its folder."
+        )
+    if is_from_another_site():
+        raise ConfigError(
+            "A search by meaning may call a paid model, so a link cannot start one. Press Search."
+        )
+    hits = site.project().search(query, NEAREST, where=where)
+    found = {one["id"]: one for one in summaries(book, book.rows(hit["id"] for hit in hits).values())}
+    return [
+        found[hit["id"]] | {"score": hit["score"], "text": _snippet(hit["text"])}
+        for hit in hits
+        if hit["id"] in found
+    ]
+
+
+def _listed(site: Site, book: Book, query: str, mode: str, where: Mapping[str, str]) -> dict[str, Any]:
+    catalog, is_behind = site.catalog(book.name)
+    if catalog is None:
+        return {"records": [], "total": None, "live": True}
+    ids, words = catalog.ids, "" if mode == "id" else query
+    if query and mode == "id":
+        ids = [record_id for record_id in ids if query in record_id.casefold()]
+    start = bisect_right(ids, request.args.get("after", ""))
+    budget = (REMOTE_SCAN if book.store.remote else LOCAL_SCAN) if words or where else PAGE_SIZE
+    end, rows = min(start + budget, len(ids)), []
+    for row in _matching(book, ids[start:end], words, where):
+        rows.append(row)
+        if len(rows) == PAGE_SIZE:
+            end = bisect_right(ids, row.id)
+            break
+    return {
+        "records": summaries(book, rows, words),
+        "total": len(ids),
+        "read": [start + 1, end],
+        "filtered": bool(words or where),
+        "more": {"after": ids[end - 1]} if end < len(ids) else None,
+        "live": is_behind,
+    }
+
+
+def _matching(book: Book, ids: list[str], words: str, where: Mapping[str, str]) -> Iterator[Row]:
+    for some in batched(ids, ROWS_PER_READ):
+        rows = book.rows(some)
+        live = [(row, row.live) for row in map(rows.get, some) if row and row.live]
+        if where:
+            live = [(row, version) for row, version in live if version_matches(book, row.id, version, where)]
+        texts = load_texts(book.store, {version.content_hash for _, version in live}) if words else {}
+        for row, version in live:
+            searched = (
+                f"{row.id} {json_text([*version.fields.values()])} {texts.get(version.content_hash, '')}"
+            )
+            searched = searched.casefold()
+            if all(word in searched for word in words.split()):
+                yield row
+
+
+def summaries(book: Book, rows: Collection[Row], words: str = "") -> list[dict[str, Any]]:
+    live = [(row, row.live) for row in rows if row.live]
+    texts = load_texts(book.store, {version.content_hash for _, version in live})
+    return [
+        {
+            "id": row.id,
+            "title": version.fields.get("title"),
+            "text": _snippet(texts.get(version.content_hash, ""), words),
+            "labels": labels_of(book, version),
+            "version": version.number,
+            "changed_at": timestamp(version.at),
+            "stale": row.failing is not None,
+        }
+        for row, version in live
+    ]
+
+
+def _snippet(text: str, words: str = "") -> str:
+    """From a little before the first of the words."""
+    start = max(0, text.lower().find(words.split()[0]) - 30) if words else 0
+    return "…" * bool(start) + one_line(text[start : start + 4 * SNIPPET_CHARS], SNIPPET_CHARS)

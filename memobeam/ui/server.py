@@ -1,0 +1,37 @@
+"""Serves the web page on loopback."""
+
+import logging
+from collections.abc import Callable
+from contextlib import closing
+
+import waitress
+
+from memobeam.config import Config
+from memobeam.errors import ConfigError
+from memobeam.ui.app import create_app
+from memobeam.ui.site import Site
+
+THREADS = 8
+
+
+def serve(config: Config, port: int, tell: Callable[[str], None]) -> str:
+    """Returns the page's address once it is interrupted."""
+    if not 0 <= port <= 65535:
+        raise ConfigError(f"--port is {port}. Give a number up to 65535, or 0 for a free one.")
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+    with closing(Site(config)) as site:
+        # A store that cannot be read is an error now, and not on the first page.
+        site.pipelines()
+        try:
+            server = waitress.create_server(create_app(site), host="127.0.0.1", port=port, threads=THREADS)
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot listen on port {port}: {error.strerror}. Choose another with --port."
+            ) from None
+        url = f"http://127.0.0.1:{server.effective_port}/"
+        tell(f"memobeam is at {url} (Ctrl-C stops it)")
+        server.run()
+        if site.retry.is_running:
+            tell("Waiting for the retry to end. Ctrl-C again leaves it, and loses only the calls in flight.")
+            site.retry.wait()
+    return url
