@@ -23,6 +23,11 @@ from memobeam.transforms.scan import save_scan, scan_source
 
 
 def build_batch(pipeline: beam.Pipeline, job: Job) -> None:
+    _update(pipeline, job) | "Keep the report" >> beam.Reshuffle() | "Fail if stopped" >> beam.Map(_fail)
+
+
+def _update(pipeline: beam.Pipeline, job: Job) -> beam.PCollection:
+    """Returns why the run stopped, if it did."""
     assert job.distributed
     scans = pipeline | "Start" >> beam.Impulse() | "Begin" >> beam.ParDo(Begin(job))
     scanned = scan_source(scans, job)
@@ -35,12 +40,10 @@ def build_batch(pipeline: beam.Pipeline, job: Job) -> None:
     letters = [_process(works, job), *save_scan(scanned, approval.scans, job), approval.scans]
     # A side input is ready only when all that leads to it has finished, which makes this count a barrier.
     stored = letters | "Stored" >> beam.Flatten() | "Wait for all" >> beam.combiners.Count.Globally()
-    (
+    return (
         pipeline
         | "End" >> beam.Impulse()
         | "Close" >> beam.ParDo(Close(job), AsList(scans), census, AsSingleton(stored))
-        | "Keep the report" >> beam.Reshuffle()
-        | "Fail if stopped" >> beam.Map(_fail)
     )
 
 
@@ -62,7 +65,7 @@ def run_on_workers(job: Job, beam_args: Sequence[str]) -> Run:
     job = for_workers(replace(job, distributed=True), options)
     # This is DirectRunner's own engine. DirectRunner itself first tries to download another.
     pipeline = beam.Pipeline(FnApiRunner() if runner_of(options) in LOCAL_RUNNERS else None, options)
-    build_batch(pipeline, job)
+    _update(pipeline, job)
     settings, failure = job.config.settings, ""
     with open_store(settings.store.url, job.config.folder) as store:
         # Workers that start together would race to create the store and this lease.

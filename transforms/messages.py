@@ -29,7 +29,7 @@ class GatherMessages(SessionDoFn):
     def start_bundle(self) -> None:
         self._messages: list[WindowedValue] = []
 
-    def process(self, received: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[WindowedValue]:
+    def process(self, received: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Iterator[Any]:
         # Dataflow may leave a message's id and time empty. The element's timestamp is the publish time.
         published = received.publish_time.timestamp() if received.publish_time else float(timestamp)
         attributes = dict(received.attributes or {})

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
 from apache_beam.pvalue import AsList, AsSingleton, TaggedOutput
@@ -59,10 +59,8 @@ class ReadUnits(ScanDoFn):
     def handle(self, change: UnitChange) -> Iterator[Any]:
         source, census = self.session.source, Census()
         yield from ((shard, change.unit) for shard in change.shards)
-        for shard, sighting in read_unit(
-            source, change, source.read(change.unit) if change.exists else (), bytes, census
-        ):
-            yield shard, sighting
+        found = source.read(change.unit) if change.exists else ()
+        yield from read_unit(source, change, found, bytes, census)
         yield TaggedOutput("units", (unit_shard(change.unit), change))
         yield TaggedOutput("census", census)
         if change.problems:
@@ -80,9 +78,8 @@ class Reconcile(ScanDoFn):
         if not (scan.thorough or scan.retried or found.sightings or found.touched):
             return
         [plan] = reconcile(runtime, scan, {shard: found}, set(unproven))
-        works = [work_of(runtime, task.work, task.body) for task in plan.tasks] + stored_works(
-            runtime, plan.reworks
-        )
+        works = [work_of(runtime, task.work, cast(bytes | None, task.body)) for task in plan.tasks]
+        works += stored_works(runtime, plan.reworks)
         yield from map(Batch, batched_by_size(works, BATCH_RECORDS, BATCH_CHARS, work_size))
         yield TaggedOutput("census", Census().with_plan(plan))
         yield TaggedOutput("plans", ShardPlan(shard, plan.index))

@@ -27,8 +27,8 @@ def obstacles(settings: Settings, *, streaming: bool) -> Iterator[str]:
     source, store, target = settings.source, settings.store.url, settings.target.url
     if not store.startswith("firestore://"):
         yield (
-            f"Workers cannot share the store {store}. Run `memobeam store copy firestore://PROJECT/NAMESPACE`, "
-            "which keeps what you have paid for, and set store.url to that."
+            f"Workers cannot share the store {store}. Run "
+            "`memobeam store copy firestore://PROJECT/NAMESPACE`, which keeps the memo, and set store.url."
         )
     if not target.startswith(("firestore://", "postgresql://", "postgres://")):
         yield f"Workers cannot share the target {target}. Set target.url to Firestore or PostgreSQL."

@@ -56,8 +56,16 @@ def launch(
         },
     )
     cloud = config.settings.dataflow
-    url = f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{started.id}?project={cloud.project}"
-    return {"job": started.id, "name": started.name, "url": url, "template": template, "parameters": parameters}
+    url = (
+        f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{started.id}?project={cloud.project}"
+    )
+    return {
+        "job": started.id,
+        "name": started.name,
+        "url": url,
+        "template": template,
+        "parameters": parameters,
+    }
 
 
 def _misuses(job: Job, beam_args: Sequence[str]) -> Iterator[str]:

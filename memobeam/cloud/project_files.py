@@ -60,7 +60,10 @@ class ProjectFiles:
 
     def _imported_modules(self) -> Iterator[Path]:
         for name, module in list(sys.modules.items()):
-            file, stem = getattr(module, "__dict__", {}).get("__file__"), self._folder / name.replace(".", "/")
+            file, stem = (
+                getattr(module, "__dict__", {}).get("__file__"),
+                self._folder / name.replace(".", "/"),
+            )
             if name.partition(".")[0] != "memobeam" and file in (f"{stem}.py", str(stem / "__init__.py")):
                 yield Path(file)
 
@@ -72,7 +75,9 @@ class ProjectFiles:
         return self._folder / name
 
     def _add(self, path: Path, content: bytes) -> None:
-        values = (os.environ.get(name, "").strip().encode() for name in self._config.settings.dataflow.secrets)
+        values = (
+            os.environ.get(name, "").strip().encode() for name in self._config.settings.dataflow.secrets
+        )
         secrets = [PRIVATE_KEY, *(value for value in values if len(value) >= SHORTEST_SECRET)]
         if any(map(PRIVATE_NAME.fullmatch, path.parts)) or any(secret in content for secret in secrets):
             self.obstacles.append(

@@ -31,7 +31,9 @@ def for_workers(job: Job, options: Any) -> Job:
         return job
     reasons = list(missing_settings(job.config.settings, "bucket"))
     if runner_of(options) == "dataflow" and not options.get_all_options()["sdk_container_image"]:
-        reasons.append("Workers need memobeam. Pass --sdk_container_image, naming the image of `make template`.")
+        reasons.append(
+            "Workers need memobeam. Pass --sdk_container_image, naming the image of `make template`."
+        )
     return with_bundle(job, checked_files(job, reasons))
 
 
@@ -78,7 +80,10 @@ def load_secrets(job: Job) -> bool:
     changed = False
     for variable, name in names.items():
         advice = "Check that it has a version, and that the job's service account is its Secret Accessor."
-        with google_errors(f"read the secret {name}", advice), secretmanager.SecretManagerServiceClient() as api:
+        with (
+            google_errors(f"read the secret {name}", advice),
+            secretmanager.SecretManagerServiceClient() as api,
+        ):
             value = api.access_secret_version(name=name).payload.data.decode().rstrip("\r\n")
         changed |= os.environ.get(variable) != value
         os.environ[variable] = value
