@@ -18,6 +18,7 @@ from memobeam.compute.memo import slot
 from memobeam.control.doctor_checks import some_of
 from memobeam.control.gc import decode_entry
 from memobeam.control.gc_usage import decode_page, decode_version
+from memobeam.control.source_lookup import records_in_source
 from memobeam.errors import MemobeamError, Stop
 from memobeam.keys import content_hash
 from memobeam.ledger.book import decode_row, encode, lane_of
@@ -86,18 +87,21 @@ class RowCheck:
                 self._repair_entries(table, broken)
         if self.faults:
             return False
+        suspects = []
         for rows in batched(self._book.live_rows(), BATCH_RECORDS):
             self.live += len(rows)
-            if suspects := [row.id for row in self._incomplete(rows)]:
-                with self._book.lock_lanes(self._runtime.claims, set(map(lane_of, suspects))):
-                    self._repair_rows([row for row in self._book.rows(suspects).values() if row.live])
+            suspects += [row.id for row in self._incomplete(rows)]
+        self._rescue_texts(suspects)
+        for ids in batched(suspects, BATCH_RECORDS):
+            with self._book.lock_lanes(self._runtime.claims, set(map(lane_of, ids))):
+                self._mark_lost(list(self._book.rows(ids).values()))
         self._sum_up()
         return True
 
     def _sum_up(self) -> None:
         self.repaired.update(self._rescued, self._reopened)
         for lines, ids, text in (
-            (self.repairs, self._rescued, "Texts put back from the target: {}."),
+            (self.repairs, self._rescued, "Texts put back from the target or the source: {}."),
             (self.repairs, self._reopened, "Rows marked as stale: {}."),
             (self.faults, self._lost, "Rows that have lost a text or an answer: {}. Run `memobeam update`."),
             (
@@ -179,17 +183,27 @@ class RowCheck:
             row for row in rows if row.live and (row.live.content_hash not in texts or refs[row.id] - answers)
         ]
 
-    def _repair_rows(self, rows: list[Row]) -> None:
+    def _missing_texts(self, rows: list[Row]) -> dict[str, str]:
+        """Ids, with their content hashes."""
         texts = self._sound_texts(rows)
-        missing = {
+        return {
             row.id: row.live.content_hash for row in rows if row.live and row.live.content_hash not in texts
         }
-        # A target that cannot be read has a check of its own.
-        with suppress(MemobeamError, msgspec.DecodeError):
-            for copy in list(self._runtime.target.rows(missing)):
-                if content_hash(copy.content) == missing[copy.id]:
-                    self._store.write({Table.TEXTS: pack_texts({missing.pop(copy.id): copy.content})})
-                    self._rescued.append(copy.id)
+
+    def _rescue_texts(self, ids: list[str]) -> None:
+        runtime, missing = self._runtime, dict[str, str]()
+        for some in batched(ids, BATCH_RECORDS):
+            missing |= self._missing_texts(list(self._book.rows(some).values()))
+        for read in (lambda ids: runtime.target.rows(ids), partial(records_in_source, runtime)):
+            # A target or a source that cannot be read has a check of its own.
+            with suppress(MemobeamError, msgspec.DecodeError):
+                for copy in read(set(missing)) if missing else ():
+                    if content_hash(copy.content) == missing.get(copy.id):
+                        self._store.write({Table.TEXTS: pack_texts({missing.pop(copy.id): copy.content})})
+                        self._rescued.append(copy.id)
+
+    def _mark_lost(self, rows: list[Row]) -> None:
+        missing = self._missing_texts(rows)
         for row in self._incomplete(rows):
             has_no_text = bool(row.id in missing and row.seen and row.seen.origin != "scan")
             (self._beyond_repair if has_no_text else self._lost).append(row.id)

@@ -9,10 +9,10 @@ from memobeam.commit.repair import rewrite
 from memobeam.compute.batches import stored_intents
 from memobeam.compute.lookup import apply_outcomes, look_up
 from memobeam.compute.memo import slot
-from memobeam.control.forget_source import records_in_source, sighted_in
 from memobeam.control.gc import decode_entry
 from memobeam.control.gc_history import drop_views
 from memobeam.control.gc_usage import EXTRACTED, Usage, decoding, extracted_hashes, names_used_by
+from memobeam.control.source_lookup import records_in_source, sighted_in
 from memobeam.errors import ConfigError, Stop
 from memobeam.ledger.audit import record_operation
 from memobeam.ledger.book import encode

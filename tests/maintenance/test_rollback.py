@@ -84,21 +84,21 @@ def test_later_changes_are_left_until_they_are_undone_too(space):
 
 def test_one_operation_of_a_stream_is_undone(any_space):
     space = any_space
-    space.configure(audit={"op_id": "op"}, source={"ordinal": "n"})
-    stream(space, *({"id": name, "content": "first", "n": 1, "op": "load"} for name in "abcd"))
+    space.configure(audit={"op_id": "job"}, source={"ordinal": "n"})
+    stream(space, *({"id": name, "content": "first", "n": 1, "job": "load"} for name in "abcd"))
     stream(
         space,
-        {"id": "a", "content": "wrong", "n": 2, "op": "oops"},
-        {"id": "b", "n": 2, "op": "oops"},
-        {"id": "c", "content": "right", "n": 2, "op": "fine"},
-        {"id": "d", "content": "wrong", "n": 2, "op": "oops"},
+        {"id": "a", "content": "wrong", "n": 2, "job": "oops"},
+        {"id": "b", "n": 2, "job": "oops"},
+        {"id": "c", "content": "right", "n": 2, "job": "fine"},
+        {"id": "d", "content": "wrong", "n": 2, "job": "oops"},
     )
-    stream(space, {"id": "d", "content": "right", "n": 3, "op": "fine"})
-    stream(space, {"id": "d", "content": "right, and wrong", "n": 4, "op": "oops"})
+    stream(space, {"id": "d", "content": "right", "n": 3, "job": "fine"})
+    stream(space, {"id": "d", "content": "right, and wrong", "n": 4, "job": "oops"})
 
     undone = space.project.rollback(op="oops")
     assert undone["left"] == [{"id": "d", "why": "changed_later"}]
-    stream(space, {"id": "a", "content": "wrong", "n": 2, "op": "oops"})
+    stream(space, {"id": "a", "content": "wrong", "n": 2, "job": "oops"})
     space.update()
     assert space.contents() == {"a": "first", "b": "first", "c": "right", "d": "right, and wrong"}
 

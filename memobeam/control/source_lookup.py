@@ -1,4 +1,4 @@
-"""Whether the source holds some ids, without reading the files that are known not to."""
+"""Finds records in the source by id, without reading the files that are known not to hold them."""
 
 import time
 from collections import defaultdict
