@@ -8,7 +8,7 @@ from pathlib import Path
 
 from memobeam.commit.opening import open_pipeline
 from memobeam.errors import Stop
-from memobeam.pipelines.serving import check_complete, serve
+from memobeam.pipelines.serving import TICK_SECONDS, check_complete, serve
 from memobeam.pipelines.update import Scanner, collect
 from memobeam.runtime import Runtime
 from memobeam.sources import LocalSource
@@ -17,7 +17,6 @@ QUIET_MS = 40
 """An editor's save is several events: write a copy, rename the old file away, rename the copy in."""
 GONE_SECONDS = 0.25
 """How long a file must stay away before it counts as removed, for the slower of those saves."""
-TICK_SECONDS = 0.2
 
 
 class Changes:

@@ -9,6 +9,8 @@ from memobeam.pipelines.signals import on_signal
 from memobeam.pipelines.update import collect
 from memobeam.runtime import WAITING_FOR_BATCH, Runtime
 
+TICK_SECONDS = 0.2
+"""The longest that an idle turn waits, and so how soon a signal is noticed."""
 FIRST_PAUSE = 1.0
 LONGEST_PAUSE = 60.0
 

@@ -7,6 +7,7 @@ from itertools import chain
 from memobeam.batching import batched_by_size
 from memobeam.commit.opening import open_pipeline
 from memobeam.errors import MemobeamError, Stop
+from memobeam.ledger.audit import record_operation
 from memobeam.ledger.claims import BATCH_HOLDER
 from memobeam.ledger.letters import stored_letters
 from memobeam.ledger.runs import Run
@@ -43,6 +44,11 @@ def run_once(
                 if not isinstance(error, Stop):
                     raise
             finally:
+                is_audited = run.kind not in ("retry", "drop") or any(
+                    runtime.store.scan(Table.AUDIT, f"{runtime.book.prefix}{run.id}/", limit=1)
+                )
+                if not is_audited:
+                    record_operation(runtime, "no row changed", 0)
                 recorder.end(adjust)
     except Stop as error:
         # The store is out of reach, or the run never began: this report is all that there is of it.

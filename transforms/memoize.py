@@ -80,10 +80,10 @@ class Memoize(beam.PTransform):
         )
         self._spec = MemoizeSpec(step, store)
 
-    def expand(self, elements: beam.PCollection) -> Memoized:
+    def expand(self, elements: beam.PCollection) -> Any:
         name = self._spec.step.name
         works = elements | "Take inputs" >> beam.Map(_to_work, name, self._inputs)
-        answered, failed = works | "Apply" >> ApplySteps(self._spec, [[name]], keys=self._keys)
+        answered, failed = works | "Apply" >> ApplySteps(self._spec, [[name]], keys=self._keys, enough=1)
         return Memoized(
             answered | "Results" >> beam.FlatMap(_unwrap, name),
             failed | "Dead letters" >> beam.FlatMap(_unwrap, name),

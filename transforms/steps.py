@@ -111,7 +111,7 @@ class ApplySteps(beam.PTransform):
     ) -> None:
         self._spec, self._layers, self._keys, self._enough = spec, layers, keys, enough
 
-    def expand(self, works: beam.PCollection) -> tuple[beam.PCollection, beam.PCollection]:
+    def expand(self, works: beam.PCollection) -> Any:
         failed = []
         for layer in self._layers:
             name = ", ".join(layer)

@@ -11,7 +11,7 @@ from memobeam.commit.writer import letter_for, write_target
 from memobeam.errors import Stop
 from memobeam.keys import digest
 from memobeam.ledger import runs
-from memobeam.ledger.book import LANES, SHARDS, State, encode, lane_of
+from memobeam.ledger.book import LANES, State, encode, lane_of
 from memobeam.ledger.claims import new_token
 from memobeam.ledger.letters import renew
 from memobeam.ledger.model import Page, Row
@@ -136,17 +136,11 @@ def rebuild(runtime: Runtime, state: State) -> None:
     book.save_state(state)
     target.clear()
     target.prepare()
-    width = SHARDS // LANES
-    for lane in range(LANES) if any(book.store.scan(Table.ROWS, book.prefix, limit=1)) else ():
-        with book.lock_lanes(runtime.claims, [lane]):
-            # Clearing leaves a table that the user owns as it was, so there the removals are repeated too.
-            rows = (
-                row
-                for row in book.rows_in(range(lane * width, (lane + 1) * width))
-                if row.live or (row.version and not target.holds_epoch)
-            )
-            for some in batched(rows, BATCH_RECORDS):
-                rewrite(runtime, some)
+    with book.lock_lanes(runtime.claims, range(LANES)):
+        # Clearing leaves a table that the user owns as it was, so there the removals are repeated too.
+        rows = (row for row in book.rows_in() if row.live or (row.version and not target.holds_epoch))
+        for some in batched(rows, BATCH_RECORDS):
+            rewrite(runtime, some)
     state.epoch, state.target = f"{state.family}-{new_token()}", target_identity(runtime)
     if target.holds_epoch:
         target.set_epoch(state.epoch)

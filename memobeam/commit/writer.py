@@ -9,7 +9,6 @@ from memobeam.commit.decide import Moment, Update, decide
 from memobeam.commit.pages import closing_writes
 from memobeam.commit.render import has_same_embeddings, render
 from memobeam.ledger.book import Book, encode, lane_of
-from memobeam.ledger.claims import new_token
 from memobeam.ledger.letters import Letter, decode_letter, renew
 from memobeam.ledger.model import Event, Page, Row
 from memobeam.ledger.runs import Run
@@ -50,7 +49,7 @@ def _commit_distinct(runtime: Runtime, works: Collection[Work], run: Run) -> lis
     updates = {work.id: decide(rows.get(work.id) or Row(work.id), work, moment) for work in works}
     writes: Writes = {}
     if touching := [update for update in updates.values() if update.touches_target]:
-        key = f"{book.prefix}{run.id}/{time.time_ns():020}-{new_token()[:6]}"
+        key = book.new_page_key(run.id)
         book.store.put_one(Table.JOURNAL, key, encode(_page(touching, run, moment)))
         if failures := _write_updates(runtime, touching):
             for record_id, failure in failures.items():

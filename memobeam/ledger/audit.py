@@ -4,7 +4,6 @@ import time
 from typing import TYPE_CHECKING
 
 from memobeam.ledger.book import encode
-from memobeam.ledger.claims import new_token
 from memobeam.ledger.model import AuditEntry
 from memobeam.stores.base import Table
 
@@ -17,5 +16,4 @@ def record_operation(runtime: "Runtime", summary: str, affected: int) -> None:
     run = runtime.recorder.begin()
     summary = ": ".join(filter(None, [run.note, summary]))
     entry = AuditEntry(run.id, run.kind, run.actor, None, time.time(), summary, affected, run.id)
-    key = f"{runtime.book.prefix}{run.id}/{time.time_ns():020}-{new_token()[:6]}"
-    runtime.store.put_one(Table.AUDIT, key, encode([entry]))
+    runtime.store.put_one(Table.AUDIT, runtime.book.new_page_key(run.id), encode([entry]))

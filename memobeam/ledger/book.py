@@ -1,5 +1,6 @@
 """One pipeline's part of a store: its keys, and typed access to its state, rows and history."""
 
+import time
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
@@ -8,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from memobeam.keys import digest, short_hash
-from memobeam.ledger.claims import Claims
+from memobeam.ledger.claims import Claims, new_token
 from memobeam.ledger.model import Row, Version
 from memobeam.stores.base import LEASE_SECONDS, Store, Table, prefix_end
 
@@ -95,6 +96,9 @@ class Book:
 
     def history_key(self, record_id: str, number: int) -> str:
         return f"{self.key(record_id)}/{number:08}"
+
+    def new_page_key(self, run_id: str) -> str:
+        return f"{self.prefix}{run_id}/{time.time_ns():020}-{new_token()[:6]}"
 
     def read(self, table: Table, key: str, shape: type[T]) -> T | None:
         value = self.store.get_one(table, key)

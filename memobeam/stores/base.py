@@ -121,7 +121,7 @@ class Store(ABC):
 
 
 def prefix_end(prefix: str) -> str:
-    return prefix + "\uffff"
+    return prefix + "\U0010ffff"
 
 
 def check_format(name: str, version: int) -> None:

@@ -61,7 +61,7 @@ def test_polling_serves_a_bucket(space, gcs_bucket, wait_for):
 
 
 def test_the_cap_is_daily_and_outlasts_a_restart(space, provider, wait_for):
-    space.fill(60)
+    space.fill(200)
     cap = space.project.plan()["cost"] / 2
     for _ in range(2):
         with following(space, wait_for, max_cost=cap) as (notices, _):

@@ -175,7 +175,7 @@ def test_shuffled_events_survive_a_kill(any_space, provider, subscription, wait_
     provider.set(stall_after=None)
     job = space.start("stream")
     publish(events[1400:])
-    wait_for(lambda: space.contents() == expected, timeout=150)
+    wait_for(lambda: space.contents() == expected, timeout=90)
     job.send_signal(signal.SIGTERM)
     assert job.wait(60) == 0
 
