@@ -1,6 +1,7 @@
 import pytest
 from grpc._server import _Server
 
+from memobeam import sharing
 from tests.dataflow.cloud import CloudSpace, running_google_apis
 
 
@@ -23,4 +24,7 @@ def google(monkeypatch):
 
 @pytest.fixture
 def cloud(tmp_path, provider, firestore_server, gcs_bucket):
-    return CloudSpace(tmp_path / "cloud", firestore_server, gcs_bucket)
+    yield CloudSpace(tmp_path / "cloud", firestore_server, gcs_bucket)
+    # A worker keeps its session until its process ends, and here this process was the worker.
+    for session in list(sharing._sessions.values()):
+        sharing.discard(session.job)
