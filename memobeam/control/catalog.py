@@ -16,17 +16,21 @@ from memobeam.stores.base import Table, prefix_end
 class Catalog:
     """Immutable, so that threads can share it."""
 
-    def __init__(self, entries: dict[str, tuple[int, str]] | None = None, cursor: str = "") -> None:
+    def __init__(
+        self, entries: dict[str, tuple[int, str]] | None = None, cursor: str = "", family: str = ""
+    ) -> None:
         self._entries = entries or {}
         """Each id's version number and content hash. Removals stay, so that an old page changes nothing."""
         self._cursor = cursor
         """Every page below this key is folded in."""
+        self._family = family
 
     def refreshed(self, book: Book) -> "Catalog":
-        pruned, end = last_pruned(book), horizon(book).key
-        if end < self._cursor:
-            # The store was replaced.
-            return Catalog().refreshed(book)
+        state, pruned, end = book.state(), last_pruned(book), horizon(book).key
+        family = state.family if state else ""
+        if family != self._family or end < self._cursor:
+            # The store is new, or was replaced.
+            return Catalog(family=family).refreshed(book)
         start, news = max(self._cursor, book.prefix), {}
         if pruned and start < prefix_end(book.prefix + pruned):
             start, news = end, _entries_of(book.rows_in())
@@ -38,7 +42,7 @@ class Catalog:
         news |= _unsettled(book)
         if last_pruned(book) != pruned:
             return self.refreshed(book)
-        return self if not news and end == self._cursor else Catalog(self._entries | news, end)
+        return self if not news and end == self._cursor else Catalog(self._entries | news, end, family)
 
     @cached_property
     def ids(self) -> list[str]:

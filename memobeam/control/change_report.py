@@ -24,7 +24,7 @@ HEADINGS = {
 
 
 def markdown_report(book: Book, changes: Sequence[Changed], notes: Sequence[str]) -> str:
-    totals = Counter(change.event.change for change in changes)
+    totals: Counter[str] = Counter(change.event.change for change in changes)
     summary = ", ".join(f"{totals[kind]:,} {name.lower()}" for kind, name in HEADINGS.items() if totals[kind])
     blocks = [f"# Changes in {inert(book.name)}", f"{summary or 'No changes'}.", *notes]
     for _, of_run in groupby(changes, lambda change: change.page.run):

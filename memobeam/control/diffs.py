@@ -19,6 +19,10 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.format(json.encode(value), indent=2).decode()
 
 
+def value_diff(old: Any, new: Any) -> list[str]:
+    return text_diff(as_text(old), as_text(new))
+
+
 def missing_version(owner: str, number: int, known: list[int]) -> ConfigError:
     span = f"Its versions run from {min(known)} to {max(known)}." if known else "It has none yet."
     return ConfigError(f"{owner} has no version {number}. {span}")

@@ -105,13 +105,11 @@ def _with_versions(book: Book, changes: Collection[Changed]) -> Iterator[Changed
 
 def _matches(book: Book, change: Changed, where: Mapping[str, str]) -> bool:
     """Before or after: a follower of one workspace has to hear of a record that leaves it."""
-    versions = [version for version in (change.old, change.new) if version]
-    if change.new and not change.new.source and not change.new.content_hash:
-        # A forgotten record has nothing left to filter by, and every follower must erase its copy.
+    # A forgotten record has nothing left to filter by, and every follower must erase its copy.
+    if not where or change.page.kind == "forget":
         return True
-    if change.event.change == "create":
-        versions = [change.new] if change.new else []
-    return not where or any(version_matches(book, change.event.id, version, where) for version in versions)
+    versions = [change.new] if change.event.change == "create" else [change.old, change.new]
+    return any(version and version_matches(book, change.event.id, version, where) for version in versions)
 
 
 def describe_event(page: Page, event: Event) -> dict[str, Any]:

@@ -1,18 +1,16 @@
 """One record: where each of its values came from, and its versions."""
 
-from functools import reduce
 from typing import Any
 
 from memobeam.control.diffs import missing_version, text_diff
 from memobeam.control.pipeline_versions import Recipes
-from memobeam.control.run_reports import stored_runs
+from memobeam.control.run_reports import stored_runs, total_dollars
 from memobeam.control.version_values import differences, outline_changes, step_values
 from memobeam.errors import ConfigError
 from memobeam.ledger.book import Book
 from memobeam.ledger.letters import Letter, describe
 from memobeam.ledger.model import Row, Version
 from memobeam.ledger.runs import timestamp
-from memobeam.ledger.tally import add_dollars
 from memobeam.ledger.texts import load_texts
 from memobeam.stores.base import Table
 
@@ -53,7 +51,7 @@ def describe_row(
 
 
 def _lineage(book: Book, record_id: str, version: Version) -> dict[str, Any]:
-    recipes, values = Recipes(book), step_values(book, record_id, version)
+    recipes, values = Recipes(book), step_values(book, record_id, version) | _chunks(book, version)
     steps = book.recipe(version.recipe).steps
 
     def source_fields(name: str) -> list[str]:
@@ -66,7 +64,6 @@ def _lineage(book: Book, record_id: str, version: Version) -> dict[str, Any]:
     lineage = {}
     for name, step in steps.items():
         result = version.results[name]
-        cost = reduce(add_dollars, (ref.cost for ref in result.refs), 0.0)  # type: ignore[arg-type]
         lineage[name] = {
             "value": values.get(name),
             "source": version.source,
@@ -76,9 +73,17 @@ def _lineage(book: Book, record_id: str, version: Version) -> dict[str, Any]:
             "how": result.how if result.refs else "empty",
             "kept_from": result.basis,
             "run": result.run,
-            "cost": cost and round(cost, 10),
+            "cost": total_dollars([ref.cost for ref in result.refs]),
         }
     return lineage
+
+
+def _chunks(book: Book, version: Version) -> dict[str, Any]:
+    return {
+        name: {"chunks": [{"start": ref.start, "end": ref.end} for ref in version.results[name].refs]}
+        for name, step in book.recipe(version.recipe).steps.items()
+        if step.kind == "embed" and version.results[name].refs
+    }
 
 
 def _history(book: Book, versions: list[Version]) -> list[dict[str, Any]]:
@@ -113,5 +118,5 @@ def _version_diff(
         "to": new.number,
         "text": text_diff(texts.get(old.content_hash, ""), texts.get(new.content_hash, "")),
         "fields": differences({"source": old.source} | old.fields, {"source": new.source} | new.fields),
-        "steps": differences(step_values(book, record_id, old), step_values(book, record_id, new)),
+        "steps": differences(*(step_values(book, record_id, version) for version in (old, new))),
     }

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from memobeam.config import nearest
-from memobeam.control.diffs import as_text, missing_version, text_diff
+from memobeam.control.diffs import missing_version, value_diff
 from memobeam.control.run_reports import run_reports
 from memobeam.errors import ConfigError
 from memobeam.ledger.book import Book, Recipe, State, StepRecipe, changed_settings
@@ -89,13 +89,13 @@ def describe_pipeline(book: Book, diff: tuple[int, int] | None) -> dict[str, Any
 
 def _step_changes(old: Recipe | None, new: Recipe) -> list[dict[str, Any]]:
     before, after = old.steps if old else {}, new.steps
-    changes = []
+    changes: list[dict[str, Any]] = []
     for name in before | after:
         if name not in before or name not in after:
             changes.append({"step": name, "change": "added" if name in after else "removed", "settings": {}})
         elif changed := changed_settings(before[name], after[name]):
             settings = {
-                key: {"old": one, "new": other, "text": text_diff(as_text(one), as_text(other))}
+                key: {"old": one, "new": other, "text": value_diff(one, other)}
                 for key, (one, other) in changed.items()
             }
             changes.append({"step": name, "change": "changed", "settings": settings})

@@ -39,3 +39,8 @@ def describe_counts(records: dict[str, int]) -> str:
     """Such as "3 added, 1 deleted". Empty for a run that changed nothing."""
     names = ("added", "updated", "deleted", "failed")
     return ", ".join(f"{records[name]:,} {name}" for name in names if records[name])
+
+
+def total_dollars(amounts: Collection[float | None]) -> float | None:
+    """Unknown if any of them is."""
+    return None if None in amounts else round(sum(filter(None, amounts)), 10)

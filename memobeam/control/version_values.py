@@ -26,17 +26,9 @@ def version_matches(book: Book, record_id: str, version: Version, where: Mapping
 
 
 def step_values(book: Book, record_id: str, version: Version) -> dict[str, Any]:
-    """As `export` gives them, without vectors. Answers that the store has lost are left out."""
+    """Of the steps that are not embed steps. Empty if the store has lost an answer."""
     rendered, _ = render(book, [Row(record_id, version)], {version.content_hash: ""}, [record_id])
-    steps = book.recipe(version.recipe).steps
-    chunks = {
-        name: {"chunks": [{"start": ref.start, "end": ref.end} for ref in result.refs]}
-        if result.refs
-        else None
-        for name, result in version.results.items()
-        if name in steps and steps[name].kind == "embed"
-    }
-    return (rendered[0].values if rendered else {}) | chunks
+    return rendered[0].values if rendered else {}
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

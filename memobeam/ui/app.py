@@ -13,6 +13,7 @@ from werkzeug.wrappers import Response
 
 from memobeam.errors import ConfigError, MemobeamError
 from memobeam.ledger.book import Book
+from memobeam.stores import Store
 from memobeam.ui import failures, formats, overview, pages, records
 from memobeam.ui.guard import guard
 from memobeam.ui.site import Site
@@ -54,7 +55,7 @@ def _home(site: Site) -> ResponseReturnValue:
     if len(names) == 1 and not _wants_json():
         return redirect(url_for("overview", pipeline=site.name))
     with site.store() as store:
-        return _respond(pages.home([Book(store, name) for name in names]), pipelines=names)
+        return _respond(pages.home([Book(store, name) for name in names]), store, pipelines=names)
 
 
 def _page(site: Site, view: View, pipeline: str, **path: str) -> ResponseReturnValue:
@@ -62,7 +63,7 @@ def _page(site: Site, view: View, pipeline: str, **path: str) -> ResponseReturnV
     if pipeline not in names:
         abort(404, f"The store has no pipeline {pipeline!r}.")
     with site.store() as store:
-        return _respond(view(site, Book(store, pipeline), **path), pipelines=names, pipeline=pipeline)
+        return _respond(view(site, Book(store, pipeline), **path), store, pipelines=names, pipeline=pipeline)
 
 
 def _retry(site: Site, pipeline: str) -> ResponseReturnValue:
@@ -80,7 +81,9 @@ def _as_json(data: dict[str, Any], status: int = 200) -> Response:
     return Response(msgspec.json.encode(data), status, mimetype="application/json")
 
 
-def _respond(data: dict[str, Any], **frame: Any) -> ResponseReturnValue:
+def _respond(data: dict[str, Any], store: Store, **frame: Any) -> ResponseReturnValue:
+    # Firestore bills each read, and the overview reads the most.
+    frame["refresh_seconds"] = (15 if request.endpoint == "overview" else 3) if store.remote else 1
     return _as_json(data) if _wants_json() else render_template(f"{request.endpoint}.html", **data, **frame)
 
 

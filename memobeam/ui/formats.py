@@ -8,7 +8,7 @@ from typing import Any
 
 from memobeam.cli.inspection_text import brief, moment, step_changes
 from memobeam.cli.text import dollars
-from memobeam.control.diffs import as_text
+from memobeam.control.diffs import as_text, value_diff
 from memobeam.control.run_reports import describe_counts
 from memobeam.ui.plots import money_plot, reuse_plot
 
@@ -50,7 +50,7 @@ def diff_blocks(lines: list[str]) -> Iterator[tuple[str, list[Piece]]]:
 
 
 def _marked_words(old: str, new: str) -> tuple[list[Piece], list[Piece]]:
-    before, after = (re.findall(r"\s*\S+|\s+", text) for text in (old, new))
+    before, after = (re.findall(r"\S+[ \t]*|\s+", text) for text in (old, new))
     if len(before) + len(after) > MOST_WORDS_COMPARED:
         return [(old, False)], [(new, False)]
     edits = SequenceMatcher(None, before, after).get_opcodes()
@@ -75,5 +75,6 @@ FILTERS: dict[str, Callable[..., Any]] = {
         reuse_plot,
         share,
         step_changes,
+        value_diff,
     )
 }

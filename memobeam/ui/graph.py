@@ -7,7 +7,7 @@ from memobeam.recipe import layers
 
 NODE_WIDTH, NODE_HEIGHT = 210, 48
 COLUMN_GAP, ROW_GAP, HEADING = 96, 14, 32
-MOST_OTHER_FIELDS = 8
+MOST_OTHER_FIELDS = 3
 Steps = Mapping[str, dict[str, Any]]
 
 
@@ -18,7 +18,9 @@ def pipeline_graph(steps: Steps, fields: Sequence[str]) -> dict[str, Any]:
         for read in step["inputs"]
     ]
     read_fields = [start.removeprefix("field:") for start, _ in edges if start.startswith("field:")]
-    others = [name for name in fields if name not in read_fields][:MOST_OTHER_FIELDS]
+    others = [name for name in fields if name not in read_fields]
+    if len(others) > MOST_OTHER_FIELDS:
+        others[MOST_OTHER_FIELDS - 1 :] = ["Other fields"]
     step_layers = layers({name: step["inputs"] for name, step in steps.items()})
     outputs = [
         (name, output) for layer in step_layers for name in layer for output in _outputs(name, steps[name])
@@ -30,8 +32,11 @@ def pipeline_graph(steps: Steps, fields: Sequence[str]) -> dict[str, Any]:
         *([_node("step", name, steps[name]["model"] or "Python") for name in layer] for layer in step_layers),
         [_node("output", output, steps[name]["kind"]) for name, output in outputs],
     ]
+    # Each step has a row to itself, level with its first value, so that no edge crosses a box.
+    rows = {f"step:{name}": row for row, (name, _) in reversed(list(enumerate(outputs)))}
     for index, column in enumerate(columns):
-        for row, node in enumerate(column):
+        for place, node in enumerate(column):
+            row = rows.get(node["id"], place)
             node.update(x=1 + index * (NODE_WIDTH + COLUMN_GAP), y=HEADING + row * (NODE_HEIGHT + ROW_GAP))
     nodes = {node["id"]: node for column in columns for node in column}
     return {
@@ -57,16 +62,9 @@ def _outputs(name: str, step: dict[str, Any]) -> list[str]:
 
 
 def _curve(start: dict[str, Any], end: dict[str, Any]) -> str:
-    """An edge that skips a column runs along the gap between two rows, so that it crosses no node."""
-    x, y, last_x, last_y = (
-        start["x"] + NODE_WIDTH,
-        start["y"] + NODE_HEIGHT // 2,
-        end["x"],
-        end["y"] + NODE_HEIGHT // 2,
-    )
-    bend, path = COLUMN_GAP // 2, f"M{x},{y}"
-    if last_x - x > COLUMN_GAP:
-        lane = last_y + (NODE_HEIGHT + ROW_GAP) // 2
-        path += f" C{x + bend},{y} {x + bend},{lane} {x + COLUMN_GAP},{lane} H{last_x - COLUMN_GAP}"
-        x, y = last_x - COLUMN_GAP, lane
-    return f"{path} C{x + bend},{y} {x + bend},{last_y} {last_x},{last_y}"
+    """It bends once, and runs the rest of the way along a step's own row."""
+    left, right = start["x"] + NODE_WIDTH, end["x"]
+    y, last_y = (node["y"] + NODE_HEIGHT // 2 for node in (start, end))
+    x = left if end["kind"] == "step" else right - COLUMN_GAP
+    middle = x + COLUMN_GAP // 2
+    return f"M{left},{y} H{x} C{middle},{y} {middle},{last_y} {x + COLUMN_GAP},{last_y} H{right}"

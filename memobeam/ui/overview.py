@@ -1,12 +1,10 @@
 """The overview: totals and a series over time, from the latest runs."""
 
-from functools import reduce
 from typing import Any
 
 from memobeam.control.pipeline_versions import pipeline_summary
-from memobeam.control.run_reports import run_reports
+from memobeam.control.run_reports import run_reports, total_dollars
 from memobeam.ledger.book import Book
-from memobeam.ledger.tally import add_dollars
 from memobeam.ui.pages import is_running
 from memobeam.ui.site import Site
 
@@ -31,7 +29,7 @@ def overview(site: Site, book: Book) -> Data:
     period, series = _series(worked)
     return {
         "summary": summary | ({"records": len(catalog.ids)} if catalog else {}),
-        "totals": _sums(worked) | {"runs": len(reports), "all_runs": len(reports) < limit},
+        "totals": _sums(reports) | {"runs": len(reports), "all_runs": len(reports) < limit},
         "period": period,
         "series": series,
         "runs": reports[:RUNS_LISTED],
@@ -42,7 +40,7 @@ def overview(site: Site, book: Book) -> Data:
 def _sums(reports: list[Data]) -> Data:
     steps = [step for run in reports for step in run["steps"].values()]
     return {
-        **{name: reduce(add_dollars, (run[name] for run in reports), 0.0) for name in ("cost", "saved")},
+        **{name: total_dollars([run[name] for run in reports]) for name in ("cost", "saved")},
         **{name: sum(step[name] for step in steps) for name in ("computed", "reused")},
     }
 

@@ -1,5 +1,6 @@
 """The records page: every id from the catalog, and filters that read a bounded number of rows."""
 
+import time
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -22,8 +23,7 @@ PAGE_SIZE = 50
 NEAREST = 20
 SNIPPET_CHARS = 160
 ROWS_PER_READ = 250
-LOCAL_SCAN, REMOTE_SCAN = 2500, 250
-"""How many rows one page may read for a filter."""
+SCAN_SECONDS = 0.15
 
 
 def records(site: Site, book: Book) -> dict[str, Any]:
@@ -71,13 +71,7 @@ def _listed(site: Site, book: Book, query: str, mode: str, where: Mapping[str, s
     if query and mode == "id":
         ids = [record_id for record_id in ids if query in record_id.casefold()]
     start = bisect_right(ids, request.args.get("after", ""))
-    budget = (REMOTE_SCAN if book.store.remote else LOCAL_SCAN) if words or where else PAGE_SIZE
-    end, rows = min(start + budget, len(ids)), []
-    for row in _matching(book, ids[start:end], words, where):
-        rows.append(row)
-        if len(rows) == PAGE_SIZE:
-            end = bisect_right(ids, row.id)
-            break
+    rows, end = _scan(book, ids, start, words, where)
     return {
         "records": summaries(book, rows, words),
         "total": len(ids),
@@ -88,20 +82,34 @@ def _listed(site: Site, book: Book, query: str, mode: str, where: Mapping[str, s
     }
 
 
+def _scan(
+    book: Book, ids: list[str], start: int, words: str, where: Mapping[str, str]
+) -> tuple[list[Row], int]:
+    """A page of matches, and where in `ids` the next one starts."""
+    rows: list[Row] = []
+    end, deadline = start, time.monotonic() + SCAN_SECONDS
+    for some in batched(ids[start:], ROWS_PER_READ if words or where else PAGE_SIZE):
+        rows += _matching(book, some, words, where)
+        end += len(some)
+        if len(rows) >= PAGE_SIZE:
+            return rows[:PAGE_SIZE], bisect_right(ids, rows[PAGE_SIZE - 1].id)
+        # Firestore bills each row, so there a page makes one read.
+        if book.store.remote or time.monotonic() > deadline:
+            break
+    return rows, end
+
+
 def _matching(book: Book, ids: list[str], words: str, where: Mapping[str, str]) -> Iterator[Row]:
-    for some in batched(ids, ROWS_PER_READ):
-        rows = book.rows(some)
-        live = [(row, row.live) for row in map(rows.get, some) if row and row.live]
-        if where:
-            live = [(row, version) for row, version in live if version_matches(book, row.id, version, where)]
-        texts = load_texts(book.store, {version.content_hash for _, version in live}) if words else {}
-        for row, version in live:
-            searched = (
-                f"{row.id} {json_text([*version.fields.values()])} {texts.get(version.content_hash, '')}"
-            )
-            searched = searched.casefold()
-            if all(word in searched for word in words.split()):
-                yield row
+    rows = book.rows(ids)
+    live = [(row, row.live) for row in map(rows.get, ids) if row and row.live]
+    if where:
+        live = [(row, version) for row, version in live if version_matches(book, row.id, version, where)]
+    texts = load_texts(book.store, {version.content_hash for _, version in live}) if words else {}
+    for row, version in live:
+        values = json_text([*version.fields.values()]) if words else ""
+        searched = f"{row.id} {values} {texts.get(version.content_hash, '')}".casefold()
+        if all(word in searched for word in words.split()):
+            yield row
 
 
 def summaries(book: Book, rows: Collection[Row], words: str = "") -> list[dict[str, Any]]:

@@ -1,6 +1,5 @@
 // Every page works without this file. It adds local times, live progress and the graph's highlights.
 
-const REFRESH_MS = 1000;
 const clock = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
 
 function showLocalTimes() {
@@ -10,13 +9,13 @@ function showLocalTimes() {
 }
 
 async function followProgress() {
-  while (document.querySelector("#content[data-live]")) {
-    await new Promise((resolve) => setTimeout(resolve, REFRESH_MS));
+  for (let content; (content = document.querySelector("#content[data-live]")); ) {
+    await new Promise((resolve) => setTimeout(resolve, 1000 * content.dataset.live));
     // Firestore bills each read, so a tab that nobody sees asks for nothing.
     const reply = document.hidden ? null : await fetch(location.href).catch(() => null);
     if (reply) {
       const page = new DOMParser().parseFromString(await reply.text(), "text/html");
-      document.querySelector("#content").replaceWith(page.querySelector("#content"));
+      content.replaceWith(page.querySelector("#content"));
       showLocalTimes();
     }
   }
