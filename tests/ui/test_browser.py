@@ -47,11 +47,11 @@ def test_every_page_shows_users_markup_as_text(space, provider, serve, page):
     page.get_by_role("link", name=ID).click()
     expect(page.locator("h1")).to_have_text(MARKUP)
     expect(page.locator(".content")).to_have_text(f"On legal. {MARKUP}")
-    expect(page.locator(".diff .added mark")).to_have_text("legal.")
+    expect(page.locator(".diff .added mark")).to_have_text(["legal.", '"legal"'])
     page.locator("[name=from]").select_option("2")
     page.locator("[name=to]").select_option("1")
     page.get_by_role("button", name="Compare").click()
-    expect(page.locator(".diff .added mark")).to_have_text("billing.")
+    expect(page.locator(".diff .added mark")).to_have_text(["billing.", '"billing"'])
     shows_as_text(page, ID)
 
 
