@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CONFIG ?= memobeam.toml
 SIZE ?= 10000
 
 .PHONY: demo test lint bench template clean
 
 demo: .venv/.installed
-	$(BIN)/python examples/demo.py
+	rm -rf .demo
+	$(BIN)/python examples/demo.py .demo
 
 test: .venv/.installed-test
 	bash tests/support/install_servers.sh
@@ -20,6 +22,9 @@ lint: .venv/.installed-test
 
 bench: .venv/.installed-test
 	$(BIN)/python -m benchmarks.peers --size $(SIZE)
+
+template: .venv/.installed
+	$(BIN)/python dataflow_templates/publish.py "$(CONFIG)" --packages="$(PACKAGES)"
 
 clean:
 	rm -rf .bench .demo build dist

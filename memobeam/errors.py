@@ -38,3 +38,7 @@ class Transient(CallError):
         super().__init__(message, cost)
         self.retry_after = retry_after
         self.throttled = throttled
+
+
+class NoReply(Transient):
+    """The request was sent and no usable reply came, so the provider may have billed it all the same."""

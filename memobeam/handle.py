@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 class Handle:
     def __init__(self, config: Config) -> None:
         self.config = config
+        self.owns_process = False
         self.on_progress: Callable[[Tally], None] = lambda _: None
         """Called, from any thread, as a run's counts change."""
         self.on_notice: Callable[[str], None] = lambda _: None
@@ -42,4 +43,4 @@ class Handle:
         cap = options.get("max_cost")
         if cap not in (None, "none") and not (isinstance(cap, int | float) and 0 <= cap < math.inf):
             raise ConfigError(f'The spend cap is {cap!r}. Give dollars, such as 2.5, or "none".')
-        return Job(self.config, kind, actor or os_user(), reason, **options)
+        return Job(self.config, kind, actor or os_user(), reason, owns_process=self.owns_process, **options)

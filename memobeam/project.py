@@ -174,6 +174,12 @@ class Project(Inspection, Maintenance):
         with self._runtime(self._job("drop", actor, reason, max_cost="none")) as runtime:
             return report(drop(runtime))
 
+    def launch(self, mode: Literal["batch", "stream"], **options: Any) -> dict[str, Any]:
+        """Starts the pipeline on Dataflow. The options are those of `update`."""
+        from memobeam.cloud.launch import launch
+
+        return launch(self.config, mode, **options)
+
     def failures(self) -> list[dict[str, Any]]:
         with self._book() as book:
             letters = sorted(

@@ -171,6 +171,8 @@ class Runtime(Session):
         if self.is_batch_worker:
             if self.held:
                 self.count(Tally(stopped=str(self.halted or WAITING_FOR_BATCH)))
+            if self._engine:
+                self._engine.wait_for(self.budget.give_back())
             # A worker's first bundle may be an empty one, which comes before the run has begun.
             if self.recorder.tally != Tally():
                 self.recorder.begin()

@@ -57,6 +57,16 @@ def transaction(db: sqlite3.Connection) -> Iterator[None]:
         yield
 
 
+def compact(db: sqlite3.Connection) -> None:
+    db.execute("VACUUM")
+    is_blocked = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+    if is_blocked:
+        path = db.execute("PRAGMA database_list").fetchone()[2]
+        raise Stop(
+            f"Another program is reading {path}, so deleted bytes are still in it. Close that and rerun."
+        )
+
+
 @contextmanager
 def faults(name: str) -> Iterator[None]:
     try:

@@ -14,6 +14,8 @@ class Failure(Struct, gc=False):
     transient: bool = False
     key: str | None = None
     """The memo key that was refused."""
+    other_keys: list[str] = []
+    """The record's other keys that were refused, in other chunks or steps."""
     tried: bool = True
     """False when an earlier refusal was remembered, and nothing was sent."""
     units: list[str] = []

@@ -15,8 +15,7 @@ from memobeam.ledger.book import LANES, Book
 from memobeam.ledger.runs import Run, run_with_token
 from memobeam.pipelines.graph import WORKER_KEYS, apply_steps
 from memobeam.stores import open_store
-from memobeam.transforms.buffering import Gather
-from memobeam.transforms.keys import KeyByContentHash, KeyById
+from memobeam.transforms.keys import Gather, KeyByContentHash, KeyById
 from memobeam.transforms.rows import WriteRows
 from memobeam.transforms.runs import Approve, Begin, Close
 from memobeam.transforms.scan import save_scan, scan_source

@@ -13,13 +13,8 @@ WORKER_KEYS = 256
 
 def apply_steps(works: beam.PCollection, job: Job) -> tuple[beam.PCollection, beam.PCollection]:
     order = layers({name: step.inputs for name, step in job.config.settings.steps.items()})
-    # One process gains nothing from more keys, and its lists are full as they come.
-    apply = (
-        ApplySteps(job, order, keys=WORKER_KEYS)
-        if job.distributed
-        else ApplySteps(job, order, keys=1, enough=1)
-    )
-    return works | "Steps" >> apply
+    # One process gains nothing from more keys.
+    return works | "Steps" >> ApplySteps(job, order, keys=WORKER_KEYS if job.distributed else 1)
 
 
 def process_works(works: beam.PCollection, job: Job) -> list[beam.PCollection]:

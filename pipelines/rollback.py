@@ -3,7 +3,6 @@
 from typing import Any
 
 from memobeam.control.rollback import Rollback
-from memobeam.ledger.audit import record_operation
 from memobeam.ledger.runs import report
 from memobeam.ledger.tally import Tally
 from memobeam.pipelines.update import run_once, run_works
@@ -15,8 +14,7 @@ def rollback(runtime: Runtime, run_id: str | None, op_id: str | None) -> dict[st
 
     def action() -> None:
         run_works(runtime, undo.works(), undo.find_changes())
-        if not undo.check_outcome():
-            record_operation(runtime, "No row was changed.", 0)
+        undo.check_outcome()
 
     def complete(tally: Tally) -> None:
         tally.records.unchanged = undo.unchanged + len(undo.left)

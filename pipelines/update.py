@@ -12,6 +12,7 @@ from memobeam.ledger.claims import BATCH_HOLDER
 from memobeam.ledger.letters import stored_letters
 from memobeam.ledger.runs import Run
 from memobeam.ledger.tally import Tally
+from memobeam.pipelines.loading import load_beam
 from memobeam.pipelines.signals import INTERRUPTED
 from memobeam.runtime import WAITING_FOR_BATCH, Runtime
 from memobeam.scan.guards import check_scan
@@ -44,11 +45,11 @@ def run_once(
                 if not isinstance(error, Stop):
                     raise
             finally:
-                is_audited = run.kind not in ("retry", "drop") or any(
+                is_audited = run.kind not in ("retry", "drop", "rollback") or any(
                     runtime.store.scan(Table.AUDIT, f"{runtime.book.prefix}{run.id}/", limit=1)
                 )
                 if not is_audited:
-                    record_operation(runtime, "no row changed", 0)
+                    record_operation(runtime, "No row was changed.", 0)
                 recorder.end(adjust)
     except Stop as error:
         # The store is out of reach, or the run never began: this report is all that there is of it.
@@ -134,6 +135,7 @@ def run_works(runtime: Runtime, works: Iterable[Work], count: int, beam_args: Se
     # Records that waited for a batch were planned once already.
     runtime.count(Tally(planned=count - max(0, tally.planned - tally.done)))
     for wave in batched_by_size(works, WAVE_RECORDS, WAVE_CHARS, work_size):
+        load_beam(runtime.job)
         from memobeam.pipelines.graph import process_works
         from memobeam.pipelines.waves import run_wave
 
@@ -172,6 +174,10 @@ def needs_workers(beam_args: Sequence[str]) -> bool:
         return False
     from apache_beam.options.pipeline_options import PipelineOptions
 
-    options = PipelineOptions(list(beam_args)).get_all_options()
-    is_local = (options["runner"] or "direct").lower().removesuffix("runner") in ("direct", "fnapi")
-    return not is_local or options["direct_running_mode"] == "multi_processing"
+    from memobeam.cloud.workers import LOCAL_RUNNERS, runner_of
+
+    options = PipelineOptions(list(beam_args))
+    return (
+        runner_of(options) not in LOCAL_RUNNERS
+        or options.get_all_options()["direct_running_mode"] == "multi_processing"
+    )

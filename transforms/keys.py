@@ -1,12 +1,13 @@
 """Regroups lists of records under a few keys. State costs Beam far more by the key than by the record."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.utils.windowed_value import WindowedValue
 
+from memobeam.batching import batched_by_size
 from memobeam.ledger.book import lane_of
 from memobeam.work import BATCH_CHARS, BATCH_RECORDS, Batch, Work, work_size
 
@@ -58,3 +59,14 @@ def KeyByContentHash(keys: int) -> beam.ParDo:
 
 def KeyById(keys: int) -> beam.ParDo:
     return beam.ParDo(Regroup(id_lane, keys))
+
+
+@beam.ptransform_fn
+def Gather(keyed: beam.PCollection) -> beam.PCollection:
+    """Bounded (key, batch) pairs in; out, full batches of one key each."""
+    return keyed | beam.GroupByKey() | beam.FlatMapTuple(_refill)
+
+
+def _refill(_: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+    works = (work for batch in batches for work in batch.items)
+    return map(Batch, batched_by_size(works, BATCH_RECORDS, BATCH_CHARS, work_size))

@@ -83,7 +83,7 @@ class Memoize(beam.PTransform):
     def expand(self, elements: beam.PCollection) -> Any:
         name = self._spec.step.name
         works = elements | "Take inputs" >> beam.Map(_to_work, name, self._inputs)
-        answered, failed = works | "Apply" >> ApplySteps(self._spec, [[name]], keys=self._keys, enough=1)
+        answered, failed = works | "Apply" >> ApplySteps(self._spec, [[name]], keys=self._keys)
         return Memoized(
             answered | "Results" >> beam.FlatMap(_unwrap, name),
             failed | "Dead letters" >> beam.FlatMap(_unwrap, name),

@@ -18,8 +18,8 @@ from memobeam.stream.admission import admit
 from memobeam.stream.messages import take_messages
 from memobeam.stream.outbox import send_letters
 from memobeam.transforms.base import DEAD_LETTERS, SessionDoFn
-from memobeam.transforms.buffering import BufferingDoFn
 from memobeam.transforms.keys import KeyById
+from memobeam.transforms.stateful import Stateful
 from memobeam.work import BATCH_RECORDS, Batch, Work
 
 
@@ -60,14 +60,13 @@ class Parse(SessionDoFn):
         yield from (TaggedOutput(DEAD_LETTERS, letter) for letter in letters)
 
 
-class Admit(BufferingDoFn):
-    def handle(self, works: list[Work], memory: Any) -> Iterator[Batch]:
-        # A copy, since a worker may cache the cell's object, and a bundle that fails must leave no trace.
-        recent = dict(memory.read() or {})
-        admitted = admit(self.session, works, recent)
-        memory.write(recent)
-        if admitted:
-            yield Batch(admitted)
+def _admit(runtime: Any, works: list[Work], memory: Any) -> Iterator[Batch]:
+    # A copy, since a worker may cache the cell's object, and a bundle that fails must leave no trace.
+    recent = dict(memory.read() or {})
+    admitted = admit(runtime, works, recent)
+    memory.write(recent)
+    if admitted:
+        yield Batch(admitted)
 
 
 class ReadMessages(beam.PTransform):
@@ -82,7 +81,7 @@ class ReadMessages(beam.PTransform):
         works = (
             parsed.works
             | "Key by id" >> KeyById(LANES if job.distributed else 1)
-            | "Order" >> beam.ParDo(Admit(job, unbounded=not messages.is_bounded))
+            | "Order" >> Stateful(job, _admit)
         )
         return works, parsed[DEAD_LETTERS]
 

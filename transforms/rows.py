@@ -12,12 +12,12 @@ from memobeam.job import Job
 from memobeam.ledger.book import LANES
 from memobeam.ledger.letters import Letter
 from memobeam.transforms.base import NAMESPACE, SessionDoFn
-from memobeam.transforms.buffering import BufferingDoFn
 from memobeam.transforms.keys import KeyById
+from memobeam.transforms.stateful import Stateful
 from memobeam.work import Batch, Work
 
 
-def _commit(runtime: Any, works: list[Work]) -> Iterator[Letter]:
+def _commit(runtime: Any, works: list[Work], _memory: Any = None) -> Iterator[Letter]:
     letters = commit(runtime, works)
     now, freshness = time.time(), Metrics.distribution(NAMESPACE, "freshness_ms")
     for work in works:
@@ -31,11 +31,6 @@ class Commit(SessionDoFn):
         return self.guarded(_commit(self.session, batch.items))
 
 
-class CommitLane(BufferingDoFn):
-    def handle(self, works: list[Work], memory: Any) -> Iterator[Letter]:
-        return _commit(self.session, works)
-
-
 class WriteRows(beam.PTransform):
     """Batches of work in, whether answered or failed; out, the dead letters that were stored."""
 
@@ -46,5 +41,4 @@ class WriteRows(beam.PTransform):
         if not self._job.distributed:
             return works | "Commit" >> beam.ParDo(Commit(self._job))
         # One writer for each lane of ids, so that workers never wait for each other's locks.
-        writer = CommitLane(self._job, unbounded=not works.is_bounded)
-        return works | "Key by id" >> KeyById(LANES) | "Commit" >> beam.ParDo(writer)
+        return works | "Key by id" >> KeyById(LANES) | "Commit" >> Stateful(self._job, _commit)

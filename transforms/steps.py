@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -14,8 +15,8 @@ from memobeam.errors import Stop
 from memobeam.runtime import WAITING_FOR_BATCH
 from memobeam.sharing import Spec
 from memobeam.transforms.base import DEAD_LETTERS, SessionDoFn
-from memobeam.transforms.buffering import ENOUGH, BufferingDoFn
 from memobeam.transforms.keys import KeyByContentHash
+from memobeam.transforms.stateful import Stateful
 from memobeam.work import BATCH_CHARS, Batch, Work, work_size
 
 REMEMBERED_ANSWERS = 200
@@ -27,21 +28,14 @@ RECORDS_AHEAD = 2000
 CHARS_AHEAD = 4 * BATCH_CHARS
 
 
-class LookUp(BufferingDoFn):
-    def __init__(self, spec: Spec[Any], layer: Sequence[str], *, unbounded: bool, enough: int) -> None:
-        super().__init__(spec, unbounded=unbounded, enough=enough)
-        self._layer = layer
-
-    def handle(self, works: list[Work], memory: Any) -> Iterator[Looked]:
-        since, recent = memory.read() or (0.0, {})
-        if time.time() > since + REMEMBERED_SECONDS:
-            since, recent = time.time(), {}
-        looked = look_up(works, self._layer, self.session.steps, self.session.memo, recent)
-        if small := {
-            key: entry for key, entry in looked.hits.items() if len(entry.value) <= REMEMBERED_BYTES
-        }:
-            memory.write((since, dict(list((recent | small).items())[-REMEMBERED_ANSWERS:])))
-        yield looked
+def _look_up(layer: Sequence[str], session: Any, works: list[Work], memory: Any) -> Iterator[Looked]:
+    since, recent = memory.read() or (0.0, {})
+    if time.time() > since + REMEMBERED_SECONDS:
+        since, recent = time.time(), {}
+    looked = look_up(works, layer, session.steps, session.memo, recent)
+    if small := {key: entry for key, entry in looked.hits.items() if len(entry.value) <= REMEMBERED_BYTES}:
+        memory.write((since, dict(list((recent | small).items())[-REMEMBERED_ANSWERS:])))
+    yield looked
 
 
 class Submitted(NamedTuple):
@@ -106,20 +100,17 @@ class Compute(SessionDoFn):
 class ApplySteps(beam.PTransform):
     """Batches of work in; out, those whose steps are answered, and the dead letters of every layer."""
 
-    def __init__(
-        self, spec: Spec[Any], layers: Sequence[Sequence[str]], *, keys: int, enough: int = ENOUGH
-    ) -> None:
-        self._spec, self._layers, self._keys, self._enough = spec, layers, keys, enough
+    def __init__(self, spec: Spec[Any], layers: Sequence[Sequence[str]], *, keys: int) -> None:
+        self._spec, self._layers, self._keys = spec, layers, keys
 
     def expand(self, works: beam.PCollection) -> Any:
         failed = []
         for layer in self._layers:
             name = ", ".join(layer)
-            lookup = LookUp(self._spec, layer, unbounded=not works.is_bounded, enough=self._enough)
             outputs = (
                 works
                 | f"Key by content hash: {name}" >> KeyByContentHash(self._keys)
-                | f"Look up: {name}" >> beam.ParDo(lookup)
+                | f"Look up: {name}" >> Stateful(self._spec, partial(_look_up, layer))
                 | f"Compute: {name}"
                 >> beam.ParDo(Compute(self._spec, layer)).with_outputs(DEAD_LETTERS, main="answered")
             )

@@ -43,7 +43,9 @@ def decide(row: Row, work: Work, moment: Moment) -> Update:
         return Update(work, row, _restored(row, work, moment))
     if work.action == "drop":
         version = _removal(row.live, moment) if row.live else row.version
-        return Update(work, row, row if work.failure else Row(row.id, version))
+        return Update(
+            work, row, row if work.failure else Row(row.id, version, dropped=row.seen or row.dropped)
+        )
     position = work.position
     if work.action == "delete" and position.ordinal is None:
         position = replace(position, ordinal=highest_ordinal(row.seen, row.failing))
@@ -122,10 +124,10 @@ def _restored(row: Row, work: Work, moment: Moment) -> Row:
     else:
         version = _removal(current, moment)
     version.restored_from = wanted.number if wanted else 0
-    # No scan keeps a removal's recipe up to date, and an old one would look like a change of steps.
-    seen = (
-        replace(row.seen, recipe=work.position.recipe) if row.seen and not row.seen.record_hash else row.seen
-    )
+    seen = row.seen or row.dropped
+    if seen and not seen.record_hash:
+        # No scan keeps a removal's recipe up to date, and an old one would look like a change of steps.
+        seen = replace(seen, recipe=work.position.recipe)
     return Row(row.id, version, seen, row.failing)
 
 

@@ -13,6 +13,7 @@ from memobeam.keys import digest
 from memobeam.ledger import runs
 from memobeam.ledger.book import LANES, State, encode, lane_of
 from memobeam.ledger.claims import new_token
+from memobeam.ledger.copy_mark import refuse_unfinished_copy
 from memobeam.ledger.letters import renew
 from memobeam.ledger.model import Page, Row
 from memobeam.ledger.tally import RecordCounts, Tally
@@ -109,6 +110,8 @@ def target_identity(runtime: Runtime) -> str:
 
 def needs_rebuild(runtime: Runtime, state: State | None) -> bool:
     """Raises if the target holds rows that this store knows nothing of."""
+    if state is None:
+        refuse_unfinished_copy(runtime.store, runtime.book.name)
     target = runtime.target
     epoch = target.epoch() if target.holds_epoch else None
     if runtime.job.reset:

@@ -88,7 +88,9 @@ def _write_updates(runtime: Runtime, updates: list[Update]) -> dict[str, Failure
     same = {
         update.after.id
         for update in updates
-        if has_same_embeddings(runtime.book, update.before.live, update.after.live)
+        # A rebuild may have had to leave a stale row out.
+        if not update.before.failing
+        and has_same_embeddings(runtime.book, update.before.live, update.after.live)
     }
     return write_target(runtime, [update.after for update in updates], texts, same)
 

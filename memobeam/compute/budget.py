@@ -58,6 +58,9 @@ class Budget:
             "or raise --max-cost."
         )
 
+    async def give_back(self) -> None:
+        """Leaves to other processes what this one has no use for now."""
+
     def close(self) -> None:
         pass
 
@@ -87,6 +90,12 @@ class SharedBudget(Budget):
             if needed > self._allowance:
                 await asyncio.to_thread(self._ask_for, needed)
             return needed <= self._allowance
+
+    async def give_back(self) -> None:
+        async with self._asking:
+            if not self._calls and self._allowance > self.spent:
+                self._allowance = self.spent
+                await asyncio.to_thread(self._record, self.spent)
 
     def _ask_for(self, needed: float) -> None:
         wish = min(needed + self.cap / SHARES_OF_A_CAP, self.cap - self._others())

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from memobeam.batching import batched_by_size
 from memobeam.compute.budget import Budget, OverCap
-from memobeam.errors import CallError, Refused, Stop, Transient
+from memobeam.errors import CallError, NoReply, Refused, Stop, Transient
 from memobeam.ledger.tally import StepCounts, add_dollars
 from memobeam.steps.base import Answer, Step
 from memobeam.work import Failure
@@ -139,7 +139,7 @@ class Caller:
                     return await self._attempt(payloads)
                 except Transient as error:
                     failures += 1
-                    billed += error.cost > 0
+                    billed += error.cost > 0 or isinstance(error, NoReply)
                     self._struggling[call] = str(error)
                     wait = error.retry_after or min(
                         LONGEST_BACKOFF, 0.05 * 2 ** min(failures, 10)
@@ -170,6 +170,9 @@ class Caller:
                 self.counts.output_tokens += answer.output_tokens
         except CallError as error:
             cost = error.cost
+            if isinstance(error, NoReply):
+                # The report shows only what the provider said, but the cap has to assume the worst.
+                self._budget.settle(0, self._step.estimate(payloads))
             self._open_window()
             raise
         finally:

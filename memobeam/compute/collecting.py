@@ -23,7 +23,7 @@ def collect_batches(runtime: Runtime) -> int:
     known = {intent.batch_id for intent in intents}
     waiting = 0
     for intent in intents:
-        step = _step_of(intent, runtime)
+        step = step_of(intent, runtime)
         api = step and step.batch_api()
         if not step or not api:
             continue
@@ -40,7 +40,7 @@ def collect_batches(runtime: Runtime) -> int:
     return waiting
 
 
-def _step_of(intent: Intent, runtime: Runtime) -> Step | None:
+def step_of(intent: Intent, runtime: Runtime) -> Step | None:
     """The step that can read the batch: one of today's, or else this pipeline's as it was."""
     steps = list(runtime.steps.by_name.values())
     if intent.pipeline == runtime.book.name and all(step.fingerprint != intent.fingerprint for step in steps):

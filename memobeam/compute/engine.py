@@ -82,7 +82,7 @@ class Engine:
                 await self._drained()
                 self.halt.clear()
 
-        self._wait_for(clear())
+        self.wait_for(clear())
 
     def close(self) -> None:
         async def close_steps() -> None:
@@ -92,13 +92,13 @@ class Engine:
             for step in self._steps.by_name.values():
                 await step.close()
 
-        self._wait_for(close_steps())
+        self.wait_for(close_steps())
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
         self._peers.close()
 
-    def _wait_for(self, coroutine: Coroutine[Any, Any, None]) -> None:
+    def wait_for(self, coroutine: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _stored(self, function: Callable[..., T], *arguments: Any) -> T:

@@ -105,7 +105,11 @@ def _apply(work: Work, step: Step, steps: Steps, outcomes: Mapping[str, Outcome]
     for ref in result.refs:
         outcome = outcomes.get(ref.key)
         if isinstance(outcome, Failure):
-            work.failure = replace(outcome, step=step.name)
+            keys = (
+                other.key for result in work.results.values() for other in result.refs if other.key != ref.key
+            )
+            others = [key for key in keys if isinstance(outcomes.get(key), Failure)]
+            work.failure = replace(outcome, step=step.name, other_keys=others)
             return True
         if outcome is not None:
             ref.generation, ref.cost = outcome.generation, outcome.cost

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from memobeam.errors import Stop
 from memobeam.ledger.model import Ref
@@ -17,7 +18,7 @@ class Entry(Struct, array_like=True, gc=False):
     created: float
     cost: float | None
     standalone: bool
-    """Made by `Memoize`. No row points at it, so `gc` cannot tell whether it is in use, and keeps it."""
+    """Used by `Memoize`. No row points at it, so `gc` cannot tell whether it is in use, and keeps it."""
     value: bytes
 
 
@@ -46,7 +47,18 @@ class Memo:
             ) from None
 
     def lookup(self, keys: Collection[str]) -> dict[str, Entry]:
-        return {key: entry for key, entry in self.entries(keys).items() if entry.created >= self.since}
+        found = {key: entry for key, entry in self.entries(keys).items() if entry.created >= self.since}
+        if self._standalone and (
+            shared := {key: entry for key, entry in found.items() if not entry.standalone}
+        ):
+            self.store.write(
+                {
+                    Table.MEMO: {
+                        key: encode_entry(replace(entry, standalone=True)) for key, entry in shared.items()
+                    }
+                }
+            )
+        return found
 
     def values(self, refs: Collection[Ref]) -> dict[tuple[str, int], bytes]:
         """By key and generation. An answer that is gone is left out."""

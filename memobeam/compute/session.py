@@ -64,8 +64,9 @@ class Session:
             done, waiting = apply_outcomes(looked.works, layer, self.steps, outcomes, self.prepaid)
             self.prepaid.update(key for work in waiting for key in work.bought)
             self.held += len(waiting)
-        if self.halted and not isinstance(self.halted, MemobeamError):
-            raise self.halted
+        if (bug := self.halted) and not isinstance(bug, MemobeamError):
+            self.resume()  # The runner may try this bundle again.
+            raise bug
         return done, len(waiting)
 
     @property

@@ -13,7 +13,6 @@ import msgspec
 from memobeam.batching import batched, batched_by_size
 from memobeam.compute.batches import close_intent, stored_intents
 from memobeam.compute.memo import slot
-from memobeam.control.copy_mark import MARK, refuse_unfinished_copy, unfinished_copies
 from memobeam.control.gc import decode_entry
 from memobeam.control.gc_usage import (
     EXTRACTED,
@@ -28,6 +27,7 @@ from memobeam.control.gc_usage import (
 from memobeam.errors import ConfigError, Stop
 from memobeam.ledger.book import State
 from memobeam.ledger.claims import BATCH_HOLDER, Claims
+from memobeam.ledger.copy_mark import MARK, refuse_unfinished_copy, unfinished_copies
 from memobeam.stores.base import Store, Table
 
 WRITE_KEYS = 4000

@@ -4,9 +4,8 @@ import time
 from contextlib import closing, suppress
 
 from memobeam.compute.batches import Intent, close_intent, stored_intents
-from memobeam.compute.collecting import _step_of
+from memobeam.compute.collecting import step_of
 from memobeam.config import Config
-from memobeam.control.copy_mark import refuse_unfinished_copy
 from memobeam.control.doctor_checks import Checks, some_of
 from memobeam.control.doctor_store import RowCheck, check_file
 from memobeam.control.doctor_target import TargetCheck
@@ -16,6 +15,7 @@ from memobeam.errors import MemobeamError, Stop
 from memobeam.job import Job
 from memobeam.ledger.audit import record_operation
 from memobeam.ledger.book import Book
+from memobeam.ledger.copy_mark import refuse_unfinished_copy
 from memobeam.recipe import Steps
 from memobeam.runtime import Runtime, cap_notes
 from memobeam.sources import open_source
@@ -107,7 +107,7 @@ def _why_uncollectable(intent: Intent, runtime: Runtime) -> str | None:
         return f"It is over {BATCH_DAYS} days old."
     if intent.pipeline != runtime.book.name:
         return None
-    step = _step_of(intent, runtime)
+    step = step_of(intent, runtime)
     api = step and step.batch_api()
     if not step or not api:
         return f"Step {intent.step!r} can no longer be built as it was."

@@ -16,7 +16,6 @@ from memobeam.control.source_lookup import records_in_source, sighted_in
 from memobeam.errors import ConfigError, Stop
 from memobeam.ledger.audit import record_operation
 from memobeam.ledger.book import encode
-from memobeam.ledger.claims import new_token
 from memobeam.ledger.letters import Letter, stored_letters
 from memobeam.ledger.model import Event, Origin, Page, Position, Row, Version
 from memobeam.ledger.order import highest_ordinal
@@ -151,7 +150,7 @@ class Eraser:
         page = Page(run.id, run.kind, run.actor, run.note, time.time(), [])
         tombstones = [_tombstone(row, page, runtime.recipe.id) for row in rows]
         page.events = [Event(row.id, row.version.number, "archive", "") for row in tombstones if row.version]
-        key = f"{book.prefix}{run.id}/{time.time_ns():020}-{new_token()[:6]}"
+        key = book.new_page_key(run.id)
         self._store.put_one(Table.JOURNAL, key, encode(page))
         self._blank_marked_rows([row.id for row in rows if row.version])
         rewrite(runtime, tombstones)

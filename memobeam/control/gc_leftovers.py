@@ -16,7 +16,7 @@ IDLE_SECONDS = 3600.0
 
 def dead_claims(claims: Claims) -> list[str]:
     holders = {name: holder.decode() for name, holder in claims.store.scan(Table.CLAIMS)}
-    living = claims._living(set(holders.values()))
+    living = claims.living(set(holders.values()))
     return [name for name, holder in holders.items() if holder not in living]
 
 

@@ -127,7 +127,7 @@ class Maintenance(Handle):
         self, kind: str, actor: str | None, reason: str | None = None
     ) -> AbstractContextManager["Runtime"]:
         """For a pipeline that has run. These jobs call no model, so no cap applies."""
-        from memobeam.control.copy_mark import refuse_unfinished_copy
+        from memobeam.ledger.copy_mark import refuse_unfinished_copy
 
         with self._book() as book:
             refuse_unfinished_copy(book.store, book.name)

@@ -37,13 +37,13 @@ class Claims:
         holder = holder or f"{self.token}#{new_token()}"
         created = self.store.create(Table.CLAIMS, dict.fromkeys(names, holder.encode()))
         taken = {name: value.decode() for name, value in created.items()}
-        living = self._living(set(taken.values()))
+        living = self.living(set(taken.values()))
         if abandoned := {name: other for name, other in taken.items() if other not in living}:
             for name in self._take_over(abandoned, holder):
                 del taken[name]
         return taken
 
-    def _living(self, holders: set[str]) -> set[str]:
+    def living(self, holders: set[str]) -> set[str]:
         if not holders:
             return holders
         batches = {holder for holder in holders if holder.startswith(BATCH_HOLDER)}

@@ -69,6 +69,9 @@ class Row(Struct, array_like=True, gc=False, omit_defaults=True):
     failing: Position | None = None
     """A later state that could not be processed. While it is set, the row is stale."""
 
+    dropped: Position | None = None
+    """What `seen` was before a `drop`, in case that is rolled back."""
+
     @property
     def live(self) -> Version | None:
         return self.version if self.version and self.version.content_hash else None

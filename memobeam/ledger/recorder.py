@@ -45,6 +45,8 @@ class Recorder:
         """The run stays open within the block, so that the change feed never grows behind a follower."""
         with self._storing:
             self._roll()
+            if self.run and self._book.store.remote:
+                self._check_still_open(self.run)
             run = self.begin()
             self._users += 1
         try:
@@ -52,6 +54,17 @@ class Recorder:
         finally:
             with self._storing:
                 self._users -= 1
+
+    def _check_still_open(self, run: Run) -> None:
+        """A lease lapses while a machine sleeps, and another process then closes its run as interrupted."""
+        if self._book.store.get_one(Table.RUNS, runs.open_key(self._book, run.id)) is None:
+            if not self._interval:
+                raise Stop(
+                    "This run was out of touch with the store for a while, and was taken for dead. "
+                    "Rerun to carry on."
+                )
+            with self._counting:
+                self.tally, self.run = Tally(), None
 
     def add(self, tally: Tally) -> None:
         with self._counting:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TypeVar
 
-from memobeam.errors import Transient
+from memobeam.errors import NoReply, Transient
 from memobeam.providers.endpoint import Endpoint
 from memobeam.providers.rate import shared_rate_control
 from memobeam.providers.replies import Reply
@@ -31,7 +31,7 @@ class Caller:
                 response = await self._client.send(path, body)
             reply = read(response.content)
         except TimeoutError:
-            failure: Exception = Transient(
+            failure: Exception = NoReply(
                 f"{self._endpoint.title} gave no reply in {timeout:g} s. If it is only slow, raise `timeout`."
             )
         except Exception as error:

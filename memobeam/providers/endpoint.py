@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from memobeam.errors import ConfigError, MemobeamError, Refused, Stop, Transient
+from memobeam.errors import ConfigError, MemobeamError, NoReply, Refused, Stop, Transient
 from memobeam.providers.faults import Fault, read_fault, retry_after
 from memobeam.providers.prices import find_listing, find_price
 from memobeam.providers.sdks import import_sdk
@@ -100,7 +100,13 @@ class Endpoint:
             return self.error(read_fault(error.status_code, error.body), retry_after(error.response.headers))
         cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
         reason = self.hide_key(f"{type(cause).__name__}: {cause}")
-        return Transient(f"No usable reply from {self.title} ({reason}). Check that it can be reached.")
+        # A connection that was never made cannot have been billed.
+        kind = (
+            Transient
+            if isinstance(cause, OSError) and not isinstance(cause, ConnectionResetError)
+            else NoReply
+        )
+        return kind(f"No usable reply from {self.title} ({reason}). Check that it can be reached.")
 
     def error(self, fault: Fault, wait: float | None = None) -> MemobeamError:
         said = f"{self.title} answered {fault.status}: {self.hide_key(fault.message).rstrip('.')}."

@@ -85,7 +85,7 @@ def plan_scan(
         if letter.about == "unit":
             scan.lettered.add(letter.source)
         if asked and letter.failure.key:
-            refused.add(letter.failure.key)
+            refused.update([letter.failure.key, *letter.failure.other_keys])
         if letter.work or letter.message:
             if is_due or (letter.work and letter.work.position.recipe != runtime.recipe.id):
                 scan.replays.append(letter)

@@ -1,6 +1,5 @@
 """A PostgreSQL table or view, read as one unit from one snapshot."""
 
-import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,20 +11,16 @@ from memobeam.sources.formats.json_files import parse_json
 from memobeam.sources.limits import Unreadable
 from memobeam.sources.records import RecordMaker, Row, find_key, missing_content
 from memobeam.sources.values import clean
-from memobeam.urls import expand, redact
+from memobeam.urls import redact
 
 try:
     import psycopg
     from psycopg import sql
+
+    from memobeam.postgres import connection_options
 except ImportError:
     raise ConfigError('A PostgreSQL source needs an extra. Run: pip install "memobeam[postgres]"') from None
 
-# With a bare @ or / in the password, the driver would take part of it for the host, and print it.
-_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
-_BAD_URL = (
-    "source.url should look like postgresql://USER:${PASSWORD}@HOST/DATABASE. "
-    "In a literal password, write @ as %40, / as %2F and % as %25."
-)
 _ROWS_PER_FETCH = 500
 
 
@@ -70,9 +65,7 @@ class PostgresSource(Source):
 
     @contextmanager
     def _connection(self) -> Iterator[Any]:
-        options = _connection_options(expand(self._url))
-        options.setdefault("connect_timeout", 10)
-        options["client_encoding"] = "utf8"
+        options = connection_options(self._url, "source")
         try:
             with psycopg.connect(**options, autocommit=True) as connection:
                 connection.execute("SET TIME ZONE 'UTC'")
@@ -83,12 +76,3 @@ class PostgresSource(Source):
                 f"Cannot read the table {self._unit} at {redact(self._url)}: {cause}. Nothing was deleted. "
                 "Check the server, source.url and source.table."
             ) from None
-
-
-def _connection_options(url: str) -> dict[str, Any]:
-    try:
-        if _URL.fullmatch(url):
-            return psycopg.conninfo.conninfo_to_dict(url)
-    except psycopg.Error:
-        pass  # The driver's message quotes the URL.
-    raise ConfigError(_BAD_URL)

@@ -40,9 +40,11 @@ def python_step(name: str, settings: PythonSettings, folder: Path) -> Step:
     folder = folder.resolve()
     deps = _dep_hashes(name, settings.deps, folder)
     function = import_object(settings.function, folder, deps)
-    return FunctionStep(
+    step = FunctionStep(
         name, function, settings.inputs, settings.version, settings.deps, settings.concurrency, folder
     )
+    step.watched = {path: (_stamp(path), hashed) for path, hashed in deps.items() if path.is_file()}
+    return step
 
 
 class FunctionStep(Step):
@@ -67,6 +69,8 @@ class FunctionStep(Step):
         self._check_signature()
         self._is_async = _is_async(function)
         self.concurrency = concurrency or (ASYNC_CONCURRENCY if self._is_async else SYNC_CONCURRENCY)
+        self.watched: dict[Path, tuple[int | None, str]] = {}
+        """Files of `deps`, each with its stamp and hash."""
         self._highest_cost = 0.0
         self._threads: ThreadPoolExecutor | None = None
         try:
@@ -87,7 +91,20 @@ class FunctionStep(Step):
         return super().parts(msgspec.json.decode(as_given))
 
     async def run(self, payloads: Sequence[str]) -> list[Answer]:
-        return [await self._answer(msgspec.json.decode(payload)) for payload in payloads]
+        answers = [await self._answer(msgspec.json.decode(payload)) for payload in payloads]
+        self._check_deps()
+        return answers
+
+    def _check_deps(self) -> None:
+        """An answer made from an edited file must not be stored under the key of the old one."""
+        for path, (stamp, hashed) in self.watched.items():
+            if (now := _stamp(path)) != stamp:
+                if now is None or file_hash(path) != hashed:
+                    raise Stop(
+                        f"{path}, which step {self.name!r} depends on, has changed. "
+                        "Restart memobeam to use it."
+                    )
+                self.watched[path] = now, hashed
 
     def estimate(self, payloads: Sequence[str], *, batch_api: bool = False) -> float:
         return self._highest_cost * len(payloads)
@@ -158,6 +175,13 @@ class FunctionStep(Step):
                 f"Step {self.name!r} calls its function with {passed}, but it takes "
                 f"({', '.join(signature.parameters)}): {error}. Change the parameters or the step's inputs."
             ) from None
+
+
+def _stamp(path: Path) -> int | None:
+    try:
+        return path.stat().st_ctime_ns
+    except OSError:
+        return None
 
 
 def _is_async(function: Any) -> bool:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from memobeam.batching import batched, batched_by_size
 from memobeam.errors import Stop
-from memobeam.sqlite import connect, faults, transaction
+from memobeam.sqlite import compact, connect, faults, transaction
 from memobeam.stores.base import FORMAT_VERSION, Store, Table, Writes, check_format, prefix_end
 
 APPLICATION_ID = int.from_bytes(b"mmbm")
@@ -131,8 +131,7 @@ class SqliteStore(Store):
 
     def compact(self) -> None:
         with self._reading() as db:
-            db.execute("VACUUM")
-            db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            compact(db)
 
     def close(self) -> None:
         for token in list(self._leases):

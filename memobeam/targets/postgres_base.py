@@ -10,15 +10,14 @@ from uuid import uuid4
 import psycopg
 from psycopg import errors, sql
 
-from memobeam.errors import ConfigError, Refused, Stop
+from memobeam.errors import Refused, Stop
+from memobeam.postgres import connection_options
 from memobeam.targets.base import Target, TargetRow
 from memobeam.targets.export import json_text
-from memobeam.urls import expand, redact
+from memobeam.urls import redact
 
 Connection = psycopg.Connection[Any]
 ROWS_PER_READ = 200
-# With a bare @ or / in the password, the driver would take part of it for the host, and print it.
-_URL = re.compile(r"postgres(ql)?://([^@/]*@)?[^@?]*(\?.*)?")
 _ROW_FAULTS = (
     psycopg.IntegrityError,
     psycopg.DataError,
@@ -31,7 +30,7 @@ _ROW_FAULTS = (
 class PostgresBase(Target):
     def __init__(self, url: str, table: str) -> None:
         self.name = f"{redact(url)} (table {table})"
-        self._options = _connection_options(url)
+        self._options = connection_options(url, "target")
         self._db: Connection | None = None
 
     def write(self, rows: Sequence[TargetRow], deletes: Collection[str] = ()) -> dict[str, str]:
@@ -108,18 +107,3 @@ def storable_json(value: Any) -> str:
 
 def _cause(error: Exception) -> str:
     return str(error).partition("\n")[0].rstrip(".")
-
-
-def _connection_options(url: str) -> dict[str, Any]:
-    expanded = expand(url)
-    with suppress(psycopg.Error):  # The driver's message quotes the URL.
-        if _URL.fullmatch(expanded):
-            return {
-                "connect_timeout": 10,
-                **psycopg.conninfo.conninfo_to_dict(expanded),
-                "client_encoding": "utf8",
-            }
-    raise ConfigError(
-        "[target] url should look like postgresql://USER:${PASSWORD}@HOST/DATABASE. "
-        "In a literal password, write @ as %40, / as %2F and % as %25."
-    )

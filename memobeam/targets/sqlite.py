@@ -10,7 +10,7 @@ from msgspec import json
 
 from memobeam.batching import batched
 from memobeam.errors import Stop
-from memobeam.sqlite import connect, faults, transaction
+from memobeam.sqlite import compact, connect, faults, transaction
 from memobeam.targets.base import Chunk, Embedding, Hit, Layout, Target, TargetRow
 from memobeam.targets.export import chunks_of, json_text, spaces_of
 from memobeam.targets.sqlite_schema import KEY_BITS, Schema, parts_of
@@ -94,8 +94,7 @@ class SqliteTarget(Target):
     def compact(self) -> None:
         with faults(f"the target {self.name}"):
             if db := self._connection():
-                db.execute("VACUUM")
-                db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+                compact(db)
 
     def close(self) -> None:
         if self._db:

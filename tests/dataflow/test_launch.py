@@ -18,6 +18,7 @@ from memobeam.cloud.launch import launch
 from memobeam.cloud.workers import for_workers
 from memobeam.errors import ConfigError, Stop
 from memobeam.job import Job
+from memobeam.transforms.stateful import Buffering, HandlerDoFn
 from tests.dataflow.cloud import IMAGE, SECRETS
 from tests.support.provider_server_client import KEYS
 
@@ -92,7 +93,7 @@ def test_launch_leads_to_a_valid_job_with_no_key_in_it(published, google, monkey
         one.is_bounded == protos.IsBounded.UNBOUNDED for one in graph.components.pcollections.values()
     )
     assert is_unbounded == metadata.streaming == spec.continuous == (mode == "stream")
-    assert {dofn._enough > 1 for dofn in dofns if hasattr(dofn, "_enough")} == {is_unbounded}
+    assert {isinstance(dofn, Buffering) for dofn in dofns if isinstance(dofn, HandlerDoFn)} == {is_unbounded}
     assert (spec.cap, spec.actor, spec.note) == (2.5, "ann", "a, b=c")
     assert {spec.allow_deletes, spec.reset, spec.full_reprocess} == {mode == "batch"}
     assert all(IMAGE.encode() in one.payload for one in graph.components.environments.values())

@@ -14,7 +14,7 @@ from apache_beam.transforms.window import TimestampedValue
 from memobeam import sharing
 from memobeam.job import Job
 from memobeam.pipelines.streaming import process_pubsub
-from memobeam.transforms import buffering, messages
+from memobeam.transforms import messages, stateful
 from tests.dataflow.cloud import SECRETS, metrics_of
 
 
@@ -86,8 +86,8 @@ def test_a_lone_event_lands_on_its_timers(stream, monkeypatch):
     def on_window_end(self):
         pass
 
-    monkeypatch.setattr(buffering.BufferingDoFn, "on_window_end", on_window_end)
-    monkeypatch.setattr(buffering.WINDOW_END, "_attached_callback", on_window_end)
+    monkeypatch.setattr(stateful.Buffering, "on_window_end", on_window_end)
+    monkeypatch.setattr(stateful.WINDOW_END, "_attached_callback", on_window_end)
     serve(stream, Events().add_elements([put("a", 1)]))
     assert stream.contents() == {}
     serve(stream, waited(Events().add_elements([put("a", 1)])))
@@ -122,7 +122,7 @@ def test_state_stays_bounded(stream, monkeypatch):
     for start in range(0, 250, 25):
         events.add_elements([put(f"r{number}", 1, "Same text") for number in range(start, start + 25)])
     serve(stream, events)
-    assert sizes == [(buffering.ENOUGH, 0), (buffering.ENOUGH, 30), (50, 30)]
+    assert sizes == [(stateful.ENOUGH, 0), (stateful.ENOUGH, 30), (50, 30)]
     assert len(stream.contents()) == 250
 
 

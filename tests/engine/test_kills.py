@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from memobeam.ledger import runs
 from tests.support.crashing import crashing
 from tests.support.workspace import Workspace, calls, counts
 
@@ -83,3 +84,17 @@ def test_an_interruption_stores_the_calls_in_flight(space, provider, number):
     )
     provider.set(latency=None)
     assert (space.update()["status"], calls(provider), len(space.rows())) == ("ok", (300, 300), 300)
+
+
+def test_a_run_that_was_taken_for_dead_writes_no_more(provider, firestore_url, tmp_path):
+    space = Workspace(tmp_path, store={"url": firestore_url})
+    space.fill(3)
+    provider.set(stall_after=0)
+    job = space.start("update")
+    provider.wait_until(lambda seen: seen.waiting)
+    with space.project._book() as book:
+        [run] = runs.open_runs(book)
+        runs.end_run(book, run, run.tally, interrupted=True)
+    provider.set(stall_after=None)
+    assert ("taken for dead" in job.communicate(timeout=60)[0], space.rows()) == (True, {})
+    assert (counts(space.update()), calls(provider)) == ({"added": 3}, (3, 3))

@@ -95,3 +95,18 @@ def test_values_that_python_holds_equal_are_an_edit(space):
     space.put("a", "Text.", flag=True)
     assert counts(space.update()) == {"updated": 1}
     assert space.rows()["a"]["fields"]["flag"] is True
+
+
+def test_a_dep_that_changes_during_a_run_stops_it(space):
+    (space.folder / "words.txt").write_text("old")
+    (space.folder / "mine.py").write_text(
+        "from pathlib import Path\n"
+        "def edit(content):\n"
+        "    Path(__file__).with_name('words.txt').write_text('new')\n"
+        "    return 1\n"
+    )
+    space.configure(steps={"edit": {"kind": "python", "function": "mine:edit", "deps": ["words.txt"]}})
+    space.fill(1)
+    report = space.update()
+    assert ("words.txt" in report["reason"], report["steps"]["edit"]["computed"]) == (True, 0)
+    assert space.update()["status"] == "ok"

@@ -36,7 +36,7 @@ def test_refused_records_cost_only_themselves(any_space, provider, fault):
     assert space.project.retry(["r70"])["records"]["failed"] == 1
     assert [one["attempts"] for one in space.project.failures()] == [1, 2, 1]
     provider.set(**{fault: None})
-    assert space.json("retry")["records"]["added"] == 3
+    assert [space.json("retry", *ids)["records"]["added"] for ids in (["r0"], [])] == [1, 2]
     assert (len(space.rows()), space.project.failures()) == (200, [])
 
 

@@ -150,7 +150,6 @@ def test_texts_lost_along_with_the_target(textless, provider):
     assert textless.project.doctor()["status"] == "ok"
 
 
-@pytest.mark.xfail(strict=True, reason="The commit assumes that the target holds a stale row's embeddings.")
 def test_a_streamed_record_with_a_lost_text_can_be_sent_again(textless):
     textless.project.doctor()
     stream(textless, {"id": "streamed", "content": "two"})

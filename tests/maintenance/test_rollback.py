@@ -129,9 +129,6 @@ def test_a_drop_is_undone(space):
     assert counts(space.update()) == {"unchanged": 5}
 
 
-@pytest.mark.xfail(
-    strict=True, reason="A drop forgets that a row came from the stream, so a scan deletes it."
-)
 def test_streamed_rows_outlast_an_update_after_their_drop_is_undone(space):
     space.put("scanned", "one")
     space.update()

@@ -78,7 +78,6 @@ def test_a_copy_that_was_cut_short_is_refused_and_then_resumed(space, store_url,
     assert everything(space, store_url) == everything(space)
 
 
-@pytest.mark.xfail(strict=True, reason="The engine does not call refuse_unfinished_copy yet.")
 def test_an_update_refuses_a_copy_that_was_cut_short(space, provider, backup, monkeypatch):
     space.fill(5)
     space.update()

@@ -56,7 +56,6 @@ def test_every_page_shows_users_markup_as_text(space, provider, serve, page):
 
 
 def test_the_retry_button_shows_progress_and_clears_its_group(space, provider, serve, page):
-    space.configure(steps={"vector": None})
     provider.set(refuse="BAD", decline="RUDE")
     for name, content in [(ID, "BAD one."), ("b", "BAD two."), ("c", "RUDE."), ("d", "Fine.")]:
         space.put(name, content, file=f"{len(name)}{name[0]}.json")

@@ -1,11 +1,11 @@
-"""Gathers a key's short lists into one, since a store is far cheaper in bulk.
+"""The stateful stages. Each key has a small memory, and in a stream on workers also a buffer.
 
-A stream does it with state and timers, and a batch job with a shuffle. Bounded input must set no timers:
-Beam's local engine fuses stateful DoFns, and hands all timers of one name to the first of them.
+Only that stream may have timers. Beam's local engine hands all timers of one name to the first stateful DoFn
+of a stage, and a DirectRunner that sees a timer falls back to its slowest engine.
 """
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import apache_beam as beam
@@ -14,11 +14,10 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import BagStateSpec, ReadModifyWriteStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
-from memobeam.batching import batched_by_size
 from memobeam.commit.opening import keep_joined
 from memobeam.sharing import Spec
 from memobeam.transforms.base import SessionDoFn
-from memobeam.work import BATCH_CHARS, BATCH_RECORDS, Batch, Work, work_size
+from memobeam.work import BATCH_CHARS, Batch, Work, work_size
 
 ENOUGH = 100
 LINGER_SECONDS = 0.2
@@ -31,16 +30,39 @@ WINDOW_END = TimerSpec("window_end", TimeDomain.WATERMARK)
 LINGER = TimerSpec("linger", TimeDomain.REAL_TIME)
 
 
-class BufferingDoFn(SessionDoFn):
-    """Its state is bounded: a fixed set of keys, each with under ENOUGH records and a small memory."""
+Handler = Callable[[Any, list[Work], Any], Iterator[Any]]
+"""Takes the session, some of a key's records, and the key's state cell for whatever it wants to remember."""
 
-    def __init__(self, spec: Spec[Any], *, unbounded: bool, enough: int = ENOUGH) -> None:
+
+@beam.ptransform_fn
+def Stateful(keyed: beam.PCollection, spec: Spec[Any], handler: Handler) -> beam.PCollection:
+    """For (key, batch) pairs. State is bounded: a fixed set of keys, each holding under ENOUGH records."""
+    is_worker_stream = spec.distributed and not keyed.is_bounded
+    return keyed | beam.ParDo((Buffering if is_worker_stream else Remembering)(spec, handler))
+
+
+class HandlerDoFn(SessionDoFn):
+    def __init__(self, spec: Spec[Any], handler: Handler) -> None:
         super().__init__(spec)
-        self._enough = enough if unbounded else 1
+        self._handler = handler
 
-    def handle(self, works: list[Work], memory: Any) -> Iterator[Any]:
-        """`memory` is the key's state cell for whatever the subclass wants to remember."""
-        raise NotImplementedError
+
+class Remembering(HandlerDoFn):
+    def process(
+        self, element: tuple[int, Batch], memory: Any = beam.DoFn.StateParam(MEMORY)
+    ) -> Iterator[Any]:
+        return self.guarded(self._handle(element[1].items, memory))
+
+    def _handle(self, works: list[Work], memory: Any) -> Iterator[Any]:
+        if self.spec.distributed:
+            _ = (
+                self.session.recipe
+            )  # A worker may start at any stage, and not know which answers are current.
+        yield from self._handler(self.session, works, memory)
+
+
+class Buffering(HandlerDoFn):
+    """Gathers a key's short lists into one, since a store is far cheaper in bulk."""
 
     def process(
         self,
@@ -55,9 +77,9 @@ class BufferingDoFn(SessionDoFn):
         batch = element[1]
         waiting, chars = size.read() or (0, 0)
         count, chars = waiting + len(batch.items), chars + sum(map(work_size, batch.items))
-        if count >= self._enough or chars >= BATCH_CHARS:
+        if count >= ENOUGH or chars >= BATCH_CHARS:
             works = _take(buffer, size) if waiting else []
-            yield from self.guarded(self._joined(works + batch.items, memory))
+            yield from self.guarded(self._handle(works + batch.items, memory))
             return
         buffer.add(batch)
         size.write((count, chars))
@@ -85,26 +107,11 @@ class BufferingDoFn(SessionDoFn):
 
     def _flush(self, buffer: Any, size: Any, memory: Any) -> Iterator[Any]:
         if works := _take(buffer, size):
-            yield from self.guarded(self._joined(works, memory))
+            yield from self.guarded(self._handle(works, memory))
 
-    def _joined(self, works: list[Work], memory: Any) -> Iterator[Any]:
-        """A worker may start at any stage, and must first learn which answers count as current."""
-        if self.spec.replays_bundles and self.spec.distributed:
-            keep_joined(self.session)
-        elif self.spec.distributed:
-            _ = self.session.recipe
-        yield from self.handle(works, memory)
-
-
-@beam.ptransform_fn
-def Gather(keyed: beam.PCollection) -> beam.PCollection:
-    """Bounded (key, batch) pairs in; out, full batches of one key each."""
-    return keyed | beam.GroupByKey() | beam.FlatMapTuple(_refill)
-
-
-def _refill(_: int, batches: Iterable[Batch]) -> Iterator[Batch]:
-    works = (work for batch in batches for work in batch.items)
-    return map(Batch, batched_by_size(works, BATCH_RECORDS, BATCH_CHARS, work_size))
+    def _handle(self, works: list[Work], memory: Any) -> Iterator[Any]:
+        keep_joined(self.session)
+        yield from self._handler(self.session, works, memory)
 
 
 def _take(buffer: Any, size: Any) -> list[Work]:
