@@ -9,6 +9,7 @@ from memobeam.config import Config
 from memobeam.errors import ConfigError
 from memobeam.keys import digest
 from memobeam.ledger.book import Recipe, StepRecipe
+from memobeam.ledger.model import Row
 from memobeam.settings import StepSettings
 from memobeam.steps import Step, build_step
 from memobeam.targets.base import Layout
@@ -34,6 +35,21 @@ class Steps:
         }
         """The steps whose values travel with a record, because something later reads them."""
         self.may_keep = any(options.keys() - {"child_rows"} for options in self.options.values())
+
+    def recall(self, work: Work, row: Row | None) -> None:
+        """Gives a record what its steps can use of the row that it has now."""
+        if not (row and (version := row.live)):
+            return
+        if self.may_keep:
+            work.previous = version
+        # A failing row may have lost an answer, and a restored one may point at an old generation.
+        if version.recipe == work.position.recipe and version.restored_from is None and not row.failing:
+            vectors = (
+                name
+                for name, step in self.by_name.items()
+                if step.kind == "embed" and name not in self.decoded
+            )
+            work.known = [ref for name in vectors for ref in version.results[name].refs]
 
     def take_value(self, work: Work, step: Step, answers: Sequence[bytes]) -> None:
         """Decodes a record's answers, if the record has to carry them."""

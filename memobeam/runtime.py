@@ -3,7 +3,8 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -64,7 +65,6 @@ class Runtime(Session):
         interval = (WORKER_INTERVAL if job.distributed else LOCAL_INTERVAL) if job.continuous else None
         self.recorder = Recorder(self.book, self.claims.token, self._begin_run, interval=interval)
         self._closing.callback(self.recorder.close)
-        self._closing.callback(self.drop_target)
         if self.is_batch_worker:
             # No one process lives as long as the job, so they all keep its lock alive.
             store.hold_lease(job.id)
@@ -195,6 +195,13 @@ class Runtime(Session):
             yield
         finally:
             self.claims.release([self.book.lock])
+
+    def close(self) -> None:
+        # Closing a SQLite file writes its log back and syncs it, so the target and the store do it together.
+        with suppress(Stop), ThreadPoolExecutor(1) as beside:
+            closing_target = beside.submit(self.drop_target)
+            super().close()
+            closing_target.result()
 
     def end_job(self) -> None:
         """For the batch worker that closes the run."""

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from memobeam.ledger.model import Operation, Position, Result, Version
+from memobeam.ledger.model import Operation, Position, Ref, Result, Version
 
 
 class Failure(Struct, gc=False):
@@ -41,6 +41,8 @@ class Work(Struct, gc=False, omit_defaults=True):
     """When the source changed, for freshness."""
     previous: Version | None = None
     """For a put, the version whose results may be kept. For a restore, the version to bring back."""
+    known: list[Ref] = []
+    """Vectors that the record's row already points at, and that need no looking up."""
     replaces: int | None = None
     """For a restore, the version that the row must still have."""
     results: dict[str, Result] = {}

@@ -11,6 +11,7 @@ OPTIONAL_CONNECTORS = (
     "apache_beam.io.gcp.gcsfilesystem",
     "apitools",
     "google.cloud.dataflow",
+    "pyarrow",
     "pymongo",
 )
 

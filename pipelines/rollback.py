@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from memobeam.control.rollback import Rollback
 from memobeam.ledger.runs import report
 from memobeam.ledger.tally import Tally
@@ -13,7 +15,10 @@ def rollback(runtime: Runtime, run_id: str | None, op_id: str | None) -> dict[st
     undo = Rollback(runtime, run_id, op_id)
 
     def action() -> None:
-        run_works(runtime, undo.works(), undo.find_changes())
+        changes, state = undo.find_changes(), runtime.book.state()
+        assert state
+        runtime.book.save_state(replace(state, rolled_back=state.rolled_back + changes))
+        run_works(runtime, undo.works(), changes)
         undo.check_outcome()
 
     def complete(tally: Tally) -> None:

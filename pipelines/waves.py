@@ -8,6 +8,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner, worker_handlers
+from apache_beam.runners.worker.statesampler import StateSampler
 
 from memobeam.batching import batched
 from memobeam.job import Job
@@ -37,6 +38,8 @@ def run_wave(
 ) -> Any:
     # Sizing this cache takes longer than all the state access that it would save.
     worker_handlers.STATE_CACHE_SIZE_MB = 0
+    # Each stage ends by waiting out a period of Beam's profiler, which is 200 ms by default.
+    StateSampler.__init__.__defaults__ = (10,)
     # This is DirectRunner's in-process engine. DirectRunner itself first tries to download another.
     pipeline = beam.Pipeline(FnApiRunner(), PipelineOptions(list(beam_args)))
     graph(pipeline | beam.Impulse() | "Take wave" >> beam.ParDo(TakeWave(runtime.job)), runtime.job)

@@ -6,6 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 from apache_beam.metrics import Metrics
+from apache_beam.transforms.window import GlobalWindows
 
 from memobeam.commit.writer import commit
 from memobeam.job import Job
@@ -14,7 +15,10 @@ from memobeam.ledger.letters import Letter
 from memobeam.transforms.base import NAMESPACE, SessionDoFn
 from memobeam.transforms.keys import KeyById
 from memobeam.transforms.stateful import Stateful
-from memobeam.work import Batch, Work
+from memobeam.work import BATCH_CHARS, Batch, Work, work_size
+
+COMMIT_RECORDS = 4000
+COMMIT_SECONDS = 0.5
 
 
 def _commit(runtime: Any, works: list[Work], _memory: Any = None) -> Iterator[Letter]:
@@ -27,8 +31,29 @@ def _commit(runtime: Any, works: list[Work], _memory: Any = None) -> Iterator[Le
 
 
 class Commit(SessionDoFn):
+    """Batches that come close together are committed as one, since each commit rewrites much of an index."""
+
+    def start_bundle(self) -> None:
+        self._works: list[Work] = []
+        self._chars = 0
+        self._committed = time.monotonic()
+
     def process(self, batch: Batch) -> Iterator[Letter]:
-        return self.guarded(_commit(self.session, batch.items))
+        self._works += batch.items
+        self._chars += sum(map(work_size, batch.items))
+        is_due = time.monotonic() > self._committed + COMMIT_SECONDS
+        if is_due or len(self._works) >= COMMIT_RECORDS or self._chars >= BATCH_CHARS:
+            yield from self._flush()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        yield from map(GlobalWindows.windowed_value, self._flush())
+        super().finish_bundle()
+
+    def _flush(self) -> Iterator[Letter]:
+        works = self._works
+        if works:
+            yield from self.guarded(_commit(self.session, works))
+        self.start_bundle()
 
 
 class WriteRows(beam.PTransform):

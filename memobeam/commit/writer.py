@@ -171,7 +171,7 @@ def failure_letters(
 def letter_for(work: Work, failure: Failure) -> Letter:
     letter = Letter(work.id, work.position.source, failure, work.line)
     if work.position.origin != "scan":
-        letter.work = replace(work, previous=None, results={}, values={}, bought=[], failure=None)
+        letter.work = replace(work, previous=None, known=[], results={}, values={}, bought=[], failure=None)
     return letter
 
 

@@ -33,6 +33,10 @@ def look_up(
 ) -> Looked:
     """`recent` holds answers that are known without asking the store."""
     wanted = {name: _assign_keys(works, steps.by_name[name]) for name in layer}
+    recent = {
+        **recent,
+        **{ref.key: Entry(ref.generation, 0.0, ref.cost, False, b"") for work in works for ref in work.known},
+    }
     found = memo.lookup({key for payloads in wanted.values() for key in payloads if key not in recent})
     looked = Looked(works, {}, {})
     for name, payloads in wanted.items():

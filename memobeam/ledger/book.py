@@ -43,6 +43,8 @@ class State(Struct):
     reprocessed: float = 0.0
     """When the last --full-reprocess began."""
     reprocessing: bool = False
+    rolled_back: int = 0
+    """At least as many as the ids in the source whose rows a rollback has removed."""
 
 
 class StepRecipe(Struct):

@@ -73,10 +73,10 @@ def check_scan(runtime: Runtime, scan: Scan, census: Census) -> None:
             f"No record in the source has the field {field!r}. In {runtime.config.path}, set content under "
             f"[source] to the field that holds the text. {nearest(field, census.other_fields)}"
         )
-    _check_deletes(runtime, census.deletes)
+    _check_deletes(runtime, scan, census.deletes)
 
 
-def _check_deletes(runtime: Runtime, deletes: int) -> None:
+def _check_deletes(runtime: Runtime, scan: Scan, deletes: int) -> None:
     if not deletes or runtime.job.allow_deletes:
         return
     share = runtime.config.settings.source.max_deletes
@@ -88,6 +88,8 @@ def _check_deletes(runtime: Runtime, deletes: int) -> None:
         if share
         else None
     )
+    if enough is not None and scan.fewest_rows >= enough:
+        return
     rows = sum(1 for _ in islice(runtime.book.live_rows(), enough))
     if enough is None or rows < enough:
         raise Stop(

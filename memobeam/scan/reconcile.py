@@ -173,8 +173,8 @@ class _Shard:
         )
         if sighting.problem:
             work.failure = Failure("source", sighting.problem.error, sighting.problem.transient)
-        elif row and self._runtime.steps.may_keep:
-            work.previous = row.live
+        else:
+            self._runtime.steps.recall(work, row)
         return Task(work, sighting.body)
 
     def _unsighted(self, row: Row, holders: Holders) -> Task | None:

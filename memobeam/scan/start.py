@@ -29,6 +29,8 @@ class Scan(Struct):
     started: float
     thorough: bool
     records_before: int
+    fewest_rows: int
+    """A lower bound on the rows that there are now."""
     only: set[str] | None = None
     """The units to look at, if not all of them."""
     reread: set[str] = set()
@@ -75,10 +77,11 @@ def plan_scan(
     thorough = thorough or any(
         book.store.scan(Table.OBJECTS, objects_prefix(runtime, in_source=True), limit=1)
     )
-    scan = Scan(time.time(), thorough, state.records)
+    scan = Scan(time.time(), thorough, state.records, 0 if thorough else state.records - state.rolled_back)
     unknown, refused = set(retry or ()), set()
     for _, letter in stored_letters(book):
         unknown.discard(letter.id)
+        scan.fewest_rows -= 1
         asked = retry is not None and (not retry or letter.id in retry)
         is_due = asked or (letter.failure.transient and only is None and retry is None)
         scan.reread.update(letter.failure.units)

@@ -25,8 +25,7 @@ def admit(runtime: Runtime, works: list[Work], recent: dict[str, Position]) -> l
     for work in works:
         row = rows.get(work.id)
         if _wins(work, row, recent.get(work.id)):
-            if row and runtime.steps.may_keep:
-                work.previous = row.live
+            runtime.steps.recall(work, row)
             winners[work.id] = work
             recent.pop(work.id, None)
             recent[work.id] = work.position

@@ -15,8 +15,8 @@ from memobeam.targets.base import Chunk, Embedding, Hit, Layout, Target, TargetR
 from memobeam.targets.export import chunks_of, json_text, spaces_of
 from memobeam.targets.sqlite_schema import KEY_BITS, Schema, parts_of
 
-# Each new row rewrites a random page of two indexes, so larger pages cost more as the file grows.
-PAGE_SIZE = 4096
+# Small, since a changed row rewrites whole pages.
+PAGE_SIZE = 1024
 IDS_PER_QUERY = 500
 _OF_RECORD = parts_of("?1")
 
