@@ -29,7 +29,9 @@ def records_in_source(runtime: Runtime, ids: Collection[str]) -> list[Work]:
     listed: dict[int, Stamps] = defaultdict(dict)
     for unit, stamp in source.units():
         listed[unit_shard(unit)][unit] = stamp
-    scan = Scan(time.time(), False, 0, reread=sighted_in(runtime.book, ids))
+    scan = Scan(
+        time.time(), thorough=False, records_before=0, fewest_rows=0, reread=sighted_in(runtime.book, ids)
+    )
     stored = stored_shards(runtime.book, listed)
     changes = (
         one
