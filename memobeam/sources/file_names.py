@@ -9,10 +9,12 @@ def unit_part(folder: str, name: str) -> str:
     """The part of a unit's name for this entry of this folder. No two entries of a folder share one."""
     if name.isascii():
         return name
-    composed = normalize("NFC", name)
+    # From the bytes, so that a file has the same id in every locale.
     raw = os.fsencode(name)
-    is_unicode = raw.decode(errors="replace") == name
-    if is_unicode and (composed == name or not _are_twins(folder, name, composed)):
+    text = raw.decode(errors="replace")
+    composed = normalize("NFC", text)
+    is_utf8 = text.encode() == raw
+    if is_utf8 and (composed == text or not _are_twins(folder, name, os.fsdecode(composed.encode()))):
         return composed
     return quote(raw, safe=" ")
 
