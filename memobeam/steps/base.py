@@ -29,6 +29,14 @@ class Answer(Struct, gc=False):
     output_tokens: int = 0
 
 
+def without_final_newlines(inputs: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Editors add and remove line ends at the end of a file, and no label or extraction depends on them."""
+    content = inputs.get("content")
+    if isinstance(content, str) and (newline := content.find("\n", len(content.rstrip()))) >= 0:
+        return {**inputs, "content": content[:newline]}
+    return inputs
+
+
 class BatchApi(ABC):
     """A provider's half-price queue. Its methods block, and raise `Stop` or `Transient`."""
 
@@ -91,7 +99,7 @@ class Step(ABC):
         """
 
     def decode(self, value: bytes) -> Any:
-        """An answer as a row shows it."""
+        """An answer as a row shows it. Not for an embed step, whose answers stay packed."""
         return msgspec.json.decode(value)
 
     def estimate(self, payloads: Sequence[str], *, batch_api: bool = False) -> float | None:
@@ -107,6 +115,9 @@ class Step(ABC):
 
     def check(self) -> None:  # noqa: B027
         """Raises if the step could not run, as with a missing or dead key. Costs nothing."""
+
+    def warm_up(self) -> None:  # noqa: B027
+        """Loads what the first `run` would wait for. Calls no model."""
 
     async def close(self) -> None:  # noqa: B027
         pass

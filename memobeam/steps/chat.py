@@ -12,7 +12,7 @@ from memobeam.providers import anthropic_api, openai_api
 from memobeam.providers.prices import Usage, likely_tokens, most_tokens
 from memobeam.providers.replies import ChatReply, ChatRequest
 from memobeam.settings import ChatStepSettings
-from memobeam.steps.base import Answer, Part
+from memobeam.steps.base import Answer, Part, without_final_newlines
 from memobeam.steps.paid import PaidStep
 
 RECORD_IS_DATA = (
@@ -65,7 +65,7 @@ class ChatStep(PaidStep):
         """What the memo keeps of the model's answer. Raises `Invalid`."""
 
     def parts(self, inputs: Mapping[str, Any]) -> list[Part]:
-        parts = super().parts(inputs)
+        parts = super().parts(without_final_newlines(inputs))
         payload, listing = parts[0].payload, self.endpoint.listing
         # A text near the limit is left for the provider to judge, because only it can count the tokens.
         beyond_context = listing and len(payload) > listing.context * 8

@@ -50,6 +50,11 @@ class EmbedStep(PaidStep):
             parts = embed_parts(inputs, limit)
         return parts
 
+    def warm_up(self) -> None:
+        from memobeam.providers.transport import client_class
+
+        client_class(self.endpoint.provider)
+
     def request(self, payload: str) -> bytes:
         return openai_api.embedding_body(self.endpoint.model, [payload], self._dimensions)
 
@@ -61,9 +66,6 @@ class EmbedStep(PaidStep):
 
     def batch_answer(self, body: bytes) -> Answer:
         return self._answers(openai_api.read_embeddings(body), [1], batch_api=True)[0]
-
-    def decode(self, value: bytes) -> Any:
-        return memoryview(value).cast("f").tolist()
 
     def estimate(self, payloads: Sequence[str], *, batch_api: bool = False) -> float | None:
         return self.cost(Usage(sum(map(likely_tokens, payloads))), batch_api)

@@ -11,7 +11,7 @@ import msgspec
 from memobeam.errors import ConfigError
 from memobeam.keys import canonical_json, digest
 from memobeam.settings import ClassifySettings, EmbedSettings
-from memobeam.steps.base import Answer, Part, Step
+from memobeam.steps.base import Answer, Part, Step, without_final_newlines
 from memobeam.steps.chunking import embed_parts, input_text
 from memobeam.steps.labels import load_labels
 from memobeam.steps.model_files import find_model
@@ -56,6 +56,9 @@ class LocalStep(Step):
     def check(self) -> None:
         self._encoder()
 
+    def warm_up(self) -> None:
+        self._encoder()
+
     def _encoder(self) -> "Encoder":
         from memobeam.steps.encoder import shared_encoder
 
@@ -80,9 +83,6 @@ class LocalEmbedStep(LocalStep):
     def parts(self, inputs: Mapping[str, Any]) -> list[Part]:
         return embed_parts(inputs, self.presentation["chunk"])
 
-    def decode(self, value: bytes) -> Any:
-        return memoryview(value).cast("f").tolist()
-
     def _values(self, texts: Sequence[str]) -> list[bytes]:
         return [vector.tobytes() for vector in self._encoder().encode(texts)]
 
@@ -105,7 +105,7 @@ class LocalClassifyStep(LocalStep):
         self._trained: Classifier | None = None
 
     def parts(self, inputs: Mapping[str, Any]) -> list[Part]:
-        text = input_text(inputs)
+        text = input_text(without_final_newlines(inputs))
         return [Part(text)] if text.strip() else []
 
     def decode(self, value: bytes) -> dict[str, Any]:

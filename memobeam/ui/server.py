@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Callable
 from contextlib import closing
+from importlib import import_module
 
 import waitress
 
 from memobeam.config import Config
 from memobeam.errors import ConfigError
+from memobeam.settings import EmbedSettings
+from memobeam.steps import build_step
 from memobeam.ui.app import create_app
-from memobeam.ui.site import Site
+from memobeam.ui.site import Site, in_background
 
 THREADS = 8
 
@@ -30,8 +33,19 @@ def serve(config: Config, port: int, tell: Callable[[str], None]) -> str:
             ) from None
         url = f"http://127.0.0.1:{server.effective_port}/"
         tell(f"memobeam is at {url} (Ctrl-C stops it)")
+        # A fault here is left for the first search to report.
+        in_background(lambda: _warm_up_search(config))
         server.run()
         if site.retry.is_running:
             tell("Waiting for the retry to end. Ctrl-C again leaves it, and loses only the calls in flight.")
             site.retry.wait()
     return url
+
+
+def _warm_up_search(config: Config) -> None:
+    for name, settings in config.settings.steps.items():
+        if isinstance(settings, EmbedSettings):
+            import_module("memobeam.search")
+            import_module("numpy")
+            build_step(name, settings, config.folder).warm_up()
+            return

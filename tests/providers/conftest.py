@@ -1,4 +1,5 @@
 import asyncio
+from array import array
 
 import msgspec
 import pytest
@@ -32,7 +33,8 @@ class Driver:
         return self.wait(step.run(self.payloads(step, *texts)))
 
     def value(self, step, text):
-        return step.decode(self.run(step, text)[0].value)
+        value = self.run(step, text)[0].value
+        return array("f", value).tolist() if step.kind == "embed" else step.decode(value)
 
 
 @pytest.fixture

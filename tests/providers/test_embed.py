@@ -1,3 +1,5 @@
+from array import array
+
 import openai
 import pytest
 
@@ -14,7 +16,9 @@ def test_vectors_are_those_that_the_sdk_gives_and_share_the_bill(steps, provider
     assert counts.dollars <= step.ceiling(texts)
     with openai.OpenAI() as client:
         reply = client.embeddings.create(model="text-embedding-3-small", input=texts, encoding_format="float")
-    assert [step.decode(answer.value) for answer in answers] == [item.embedding for item in reply.data]
+    assert [array("f", answer.value).tolist() for answer in answers] == [
+        item.embedding for item in reply.data
+    ]
 
 
 def test_dimensions_are_in_the_key_and_chunk_is_not(steps):

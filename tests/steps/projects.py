@@ -1,6 +1,7 @@
 """Writes small projects with a Python step, and runs steps as the engine does."""
 
 import asyncio
+from array import array
 
 from memobeam.settings import PythonSettings
 from memobeam.steps import build_step
@@ -15,4 +16,4 @@ def project_step(folder, source, files=None, **settings):
 
 def call(step, **inputs):
     [answer] = asyncio.run(step.run([part.payload for part in step.parts(inputs)]))
-    return step.decode(answer.value)
+    return array("f", answer.value) if step.kind == "embed" else step.decode(answer.value)

@@ -84,7 +84,9 @@ def test_a_vector_does_not_depend_on_its_batch(tmp_path):
     together = values(step, texts)
     forget_vectors()
     assert [values(step, [text])[0] for text in texts] == together
-    assert numpy.linalg.norm([step.decode(value) for value in together], axis=1) == pytest.approx([1, 1, 1])
+    assert numpy.linalg.norm([numpy.frombuffer(value, "<f4") for value in together], axis=1) == pytest.approx(
+        [1, 1, 1]
+    )
 
 
 def test_text_beyond_the_models_window_counts(tmp_path):
