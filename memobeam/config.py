@@ -1,5 +1,6 @@
 """Reads memobeam.toml, and says exactly what is wrong with it."""
 
+import os
 import re
 import tomllib
 import unicodedata
@@ -18,6 +19,11 @@ from memobeam.urls import redact
 STEP_KINDS = {kind.__struct_config__.tag: kind for kind in get_args(StepSettings)}
 RESERVED_NAMES = ("id", "source", "content", "content_hash", "fields", "stale")
 EDIT_INTENT = "edit_intent"
+ADVICE = {
+    "name": 'Use up to 63 letters, digits, "_", "." or "-", such as "help-desk"',
+    "max_cost": 'Give dollars, 0 or more, with no quotes or "$", such as 2.5; or "none"',
+}
+"""For the settings whose type would make a poor message."""
 
 S = TypeVar("S", bound=Struct)
 
@@ -49,9 +55,9 @@ def load_config(path: str | Path) -> Config:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
-        raise ConfigError(
-            f"{path} does not exist. Run `memobeam init FOLDER`, or name one with -c."
-        ) from None
+        above = next(filter(os.path.isfile, (folder / path.name for folder in path.parents)), None)
+        advice = f"Did you mean -c {above}?" if above else "Run `memobeam init FOLDER`, or name one with -c."
+        raise ConfigError(f"{path} does not exist. {advice}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8, as TOML requires. Save it with that encoding.") from None
     except OSError as error:
@@ -122,7 +128,9 @@ def _convert(table: dict[str, Any], shape: type[S], place: str, also_known: Coll
         return msgspec.convert(table, shape)
     except msgspec.ValidationError as error:
         cause, _, key = str(error).partition(" - at `$.")
-        raise ConfigError(f"{(place + key).rstrip('`.')} is wrong. {cause.replace(' | null', '')}.") from None
+        setting = (place + key).rstrip("`.")
+        advice = ADVICE.get(setting, cause.replace(" | null", ""))
+        raise ConfigError(f"{setting} is wrong. {advice}.") from None
 
 
 def _check(settings: Settings) -> None:

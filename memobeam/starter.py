@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from memobeam.sources.survey import survey
 
 TEMPLATE = """\
 # Relative paths start at this file's folder. Keys come from the environment, never from this file.
-# max_cost = 10                      # dollars a run, or a day when live or streaming; "none" lifts it
+{name}# max_cost = 10                      # dollars a run, or a day when live or streaming; "none" lifts it
 
 [source]
 path = {path}
@@ -26,8 +27,8 @@ path = {path}
 # [store]
 # url = "sqlite:.memobeam/store.db"  # every answer that you have paid for; or firestore://PROJECT/NAMESPACE
 
-# [target]
-# url = "sqlite:index.db"            # or postgresql://…, firestore://PROJECT/COLLECTION, files:out/
+{target_header}
+{target_url:36} # or postgresql://…, firestore://PROJECT/COLLECTION, files:out/
 {classify}
 [steps.vector]
 kind = "embed"
@@ -61,7 +62,11 @@ def init(
         raise ConfigError("--classify needs labels to choose from. Add --labels a,b,c.")
     found = survey(source, Path.cwd())
     is_relative = "://" not in source and not os.path.isabs(os.path.expanduser(source))
+    name = _own_name(config)
     text = TEMPLATE.format(
+        name=f"name = {_toml(name)}\n" if name else "",
+        target_header="[target]" if name else "# [target]",
+        target_url=f'url = "sqlite:index-{name}.db"' if name else '# url = "sqlite:index.db"',
         path=_toml(Path(os.path.relpath(source, config.parent)).as_posix() if is_relative else source),
         content=_field("content", found.content, found.content_candidates, "the field that holds the text"),
         id=_field("id", found.id, found.id_candidates, "the field that names a record"),
@@ -77,6 +82,14 @@ def init(
     except OSError as error:
         raise ConfigError(f"Cannot write {config}: {error.strerror}.") from None
     return {"config": str(config), **msgspec.to_builtins(found)}
+
+
+def _own_name(config: Path) -> str | None:
+    """With the default name and target, a second config in a folder would replace the first one's rows."""
+    if config.name == "memobeam.toml" or not config.with_name("memobeam.toml").exists():
+        return None
+    name = re.sub(r"\W", "_", config.stem)[:63]
+    return "main_2" if name == "main" else name
 
 
 def _toml(value: str | list[str]) -> str:

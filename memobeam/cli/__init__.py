@@ -4,7 +4,7 @@ import gc
 import os
 import signal
 import sys
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, redirect_stdout
 from typing import Any, NoReturn, TextIO
@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TextIO
 from memobeam.cli import cloud_commands, inspection_commands, maintenance_commands, pipeline_commands
 from memobeam.cli.command import Command
 from memobeam.cli.text import printable
-from memobeam.errors import MemobeamError
+from memobeam.errors import ConfigError, MemobeamError
 
 COMMANDS = [
     *pipeline_commands.COMMANDS,
@@ -43,11 +43,12 @@ def run(words: Sequence[str]) -> int:
         if "--" in words and {"update", "stream", "launch"} & {*words[: words.index("--")]}
         else len(words)
     )
-    args = build_parser().parse_args(words[:split], Namespace(config="memobeam.toml", json=False))
-    args.beam_args = list(words[split + 1 :])
-    command: Command = args.command
+    args = Namespace(config="memobeam.toml", json="--json" in words[:split])
     output = sys.stdout
     try:
+        build_parser().parse_args(words[:split] or ["--help"], args)
+        args.beam_args = list(words[split + 1 :])
+        command: Command = args.command
         # A user's own step may print, and standard output is for the result alone.
         with redirect_stdout(sys.stderr), ExitStack() as args.closing:
             result = command.run(args)
@@ -65,8 +66,22 @@ def run(words: Sequence[str]) -> int:
         return _fail(f"{error}. What was done is kept; fix that and rerun.", 3, args)
 
 
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message}. See `{self.prog} --help`.")
+
+
+class _ShowVersion(Action):
+    def __call__(self, parser: ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version
+
+        print("memobeam", version("memobeam"))
+        parser.exit()
+
+
 def build_parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="memobeam", description=sys.modules["memobeam"].__doc__, epilog=STATUSES)
+    parser = _Parser(prog="memobeam", description=sys.modules["memobeam"].__doc__, epilog=STATUSES)
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
     _add_common_options(parser)
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     for command in COMMANDS:

@@ -45,6 +45,10 @@ def _init(args: Namespace) -> dict[str, Any]:
 
 def _show_init(found: dict[str, Any]) -> Iterator[str]:
     yield f"Wrote {found['config']}. Files to read: {found['files']:,}; of other types: {found['skipped']:,}."
+    if not found["files"]:
+        from memobeam.sources.formats import SUFFIXES
+
+        yield f"There is nothing to read yet. Add files of these types: {', '.join(SUFFIXES)}."
     for key in ("content", "id"):
         if found[key]:
             yield f"The {key} is taken from the field {found[key]!r}."
@@ -93,7 +97,7 @@ def _show_trial(trial: dict[str, Any]) -> Iterator[str]:
 
 def _show_hits(hits: list[dict[str, Any]]) -> Iterator[str]:
     if not hits:
-        return iter(["No record matches."])
+        return iter(["No record matches. Check each name and value in --where; case matters."])
     return table(
         ["score", "id", "text"],
         ([f"{hit['score']:.3f}", one_line(hit["id"], 50), one_line(hit["text"])] for hit in hits),
@@ -122,7 +126,7 @@ COMMANDS = [
         "init",
         "write a commented memobeam.toml for a file, folder, glob or gs:// prefix",
         [
-            option("path", metavar="PATH"),
+            option("path", metavar="PATH", help="where the documents are"),
             option("--labels", default="", metavar="A,B,C", help="add a classify step with these labels"),
             option("--classify", metavar="MODEL", help="anthropic:MODEL or openai:MODEL (default: local)"),
             option("--embed", metavar="MODEL", help="openai:MODEL (default: local)"),
@@ -185,12 +189,14 @@ COMMANDS = [
         "search",
         "find the records nearest to some text",
         [
-            option("text", metavar="TEXT"),
+            option("text", nargs="+", metavar="TEXT", help="a question, or a few words"),
             option("-k", type=int, default=10, metavar="N", help="how many (default: 10)"),
             WHERE,
             option("--step", help="which embed step (default: the first)"),
         ],
-        lambda args: project(args).search(args.text, args.k, where=dict(args.where), step=args.step),
+        lambda args: project(args).search(
+            " ".join(args.text), args.k, where=dict(args.where), step=args.step
+        ),
         _show_hits,
     ),
     Command("failures", "list the dead letters", [], lambda args: project(args).failures(), _show_failures),

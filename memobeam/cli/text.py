@@ -18,6 +18,8 @@ def dollars(amount: float | None) -> str:
         return "unknown"
     if amount == 0 or amount >= 0.995:
         return f"${amount:,.2f}"
+    if amount < 0.000001:
+        return "<$0.000001"
     return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
 
 
@@ -48,11 +50,13 @@ def show_report(report: dict[str, Any]) -> Iterator[str]:
         ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
         or "no records"
     )
-    yield (
-        f"An update would find: {summary}."
-        if is_plan
-        else f"{summary[0].upper()}{summary[1:]} in {report['seconds']:.1f} s."
-    )
+    # A run that stopped before it counted any records has not found that there are none.
+    if any(counts.values()) or "reason" not in report:
+        yield (
+            f"An update would find: {summary}."
+            if is_plan
+            else f"{summary[0].upper()}{summary[1:]} in {report['seconds']:.1f} s."
+        )
     if any(
         step["computed"] or step["reused"] or step["failed"] or step["calls"]
         for step in report["steps"].values()
