@@ -12,6 +12,7 @@ from memobeam.batching import batched_by_size
 from memobeam.commit.decide import Moment, decide
 from memobeam.commit.repair import needs_rebuild
 from memobeam.commit.writer import count_updates, failure_letters
+from memobeam.compute.budget import cap_text
 from memobeam.compute.lookup import Outcome, apply_outcomes, look_up
 from memobeam.errors import Stop
 from memobeam.ledger.book import State, changed_settings
@@ -68,7 +69,7 @@ def plan(runtime: Runtime) -> dict[str, Any]:
     cost, cap = report["cost"], runtime.job.cap
     if cost and cap is not None and cost > cap:
         notes.append(
-            f"This passes the spend cap of ${cap:g}, so a run would stop there and the next carry on."
+            f"This passes the spend cap of {cap_text(cap)}, so a run would stop there and the next carry on."
         )
     if planner.guessed:
         notes.append(

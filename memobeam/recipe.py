@@ -36,6 +36,12 @@ class Steps:
         """The steps whose values travel with a record, because something later reads them."""
         self.may_keep = any(options.keys() - {"child_rows"} for options in self.options.values())
 
+    def carries(self, step: Step) -> bool:
+        """Whether records take this step's answers along. Steps with one definition share their answers."""
+        return step.kind == "classify" or any(
+            self.by_name[name].fingerprint == step.fingerprint for name in self.decoded
+        )
+
     def recall(self, work: Work, row: Row | None) -> None:
         """Gives a record what its steps can use of the row that it has now."""
         if not (row and (version := row.live)):
@@ -45,9 +51,7 @@ class Steps:
         # A failing row may have lost an answer, and a restored one may point at an old generation.
         if version.recipe == work.position.recipe and version.restored_from is None and not row.failing:
             vectors = (
-                name
-                for name, step in self.by_name.items()
-                if step.kind == "embed" and name not in self.decoded
+                name for name, step in self.by_name.items() if step.kind == "embed" and not self.carries(step)
             )
             work.known = [ref for name in vectors for ref in version.results[name].refs]
 

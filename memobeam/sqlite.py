@@ -1,5 +1,6 @@
 """What the SQLite store and the SQLite target share."""
 
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -24,8 +25,15 @@ def connect(path: Path, *, create: bool, page_size: int | None = None) -> sqlite
     """An autocommit connection for any thread. Without `create`, a missing file is an empty database."""
     if create:
         path.parent.mkdir(parents=True, exist_ok=True)
-    name = str(path) if create or path.exists() else ":memory:"
-    db = sqlite3.connect(name, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    name = path.absolute().as_uri() if create or path.exists() else ":memory:"
+    if (
+        not create
+        and path.exists()
+        and not os.access(path.parent, os.W_OK)
+        and not Path(f"{path}-wal").exists()
+    ):
+        name += "?immutable=1"  # Otherwise even reading it needs to make a file beside it.
+    db = sqlite3.connect(name, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
     if create and db.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
         _switch_to_wal(db, page_size)
     db.execute("PRAGMA synchronous = NORMAL")

@@ -27,10 +27,10 @@ class Work(Struct, gc=False, omit_defaults=True):
 
     id: str
     position: Position
-    action: Literal["put", "delete", "doubt", "restore", "drop"] = "put"
-    """A doubt marks the row stale, as its unit cannot be read.
+    action: Literal["put", "delete", "doubt", "clear", "restore", "drop"] = "put"
+    """A doubt marks the row stale, as its unit cannot be read. A clear withdraws the failure at `position`.
 
-    A restore is a rollback's. A drop ignores order.
+    A restore is a rollback's. A drop is a delete that ignores order.
     """
     content: str = ""
     content_hash: str = ""

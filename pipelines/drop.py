@@ -2,9 +2,10 @@
 
 from msgspec.structs import replace
 
+from memobeam.errors import Stop
 from memobeam.ledger.model import Position
 from memobeam.ledger.runs import Run
-from memobeam.pipelines.update import run_once, run_works
+from memobeam.pipelines.driver import run_once, run_works
 from memobeam.runtime import Runtime
 from memobeam.scan.start import unsettle
 from memobeam.stores.base import Table
@@ -23,6 +24,11 @@ def drop(runtime: Runtime) -> Run:
             Work(row.id, nowhere, "drop") for row in book.rows_in() if row.live or row.seen or row.failing
         )
         run_works(runtime, works, book.store.count(Table.ROWS, book.prefix))
+        if left := next(book.live_rows(), None):
+            raise Stop(
+                f"The target refused to remove {left.id!r}, as when another table refers to it. "
+                "Fix that and rerun."
+            )
         for table in FORGOTTEN:
             book.store.delete(table, [key for key, _ in book.store.scan(table, book.prefix)])
         state = book.state()

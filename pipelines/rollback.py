@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from memobeam.control.rollback import Rollback
 from memobeam.ledger.runs import report
 from memobeam.ledger.tally import Tally
-from memobeam.pipelines.update import run_once, run_works
+from memobeam.pipelines.driver import run_once, run_works
 from memobeam.runtime import Runtime
 
 

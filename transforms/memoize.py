@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import apache_beam as beam
+import msgspec
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import WindowedValue
 
 from memobeam.compute.memo import Memo
 from memobeam.compute.refusals import Refusals
 from memobeam.compute.session import Session
+from memobeam.errors import Refused
 from memobeam.keys import digest
 from memobeam.ledger.claims import new_token
 from memobeam.ledger.model import Position
@@ -19,6 +21,7 @@ from memobeam.recipe import Steps
 from memobeam.settings import StoreSettings
 from memobeam.steps.base import Step
 from memobeam.steps.python import FunctionStep
+from memobeam.steps.user_json import to_json
 from memobeam.stores import open_store
 from memobeam.transforms.steps import ApplySteps
 from memobeam.work import Batch, Failure, Work
@@ -68,7 +71,12 @@ class Memoize(beam.PTransform):
         keys: int = 16,
     ) -> None:
         name = getattr(function, "__name__", type(function).__name__)
-        super().__init__(f"Memoize({name})")
+        # Labels must differ, and every lambda has the same name.
+        super().__init__(
+            f"Memoize(lambda at line {function.__code__.co_firstlineno})"
+            if name == "<lambda>"
+            else f"Memoize({name})"
+        )
         self._inputs, self._keys = [inputs] if isinstance(inputs, str) else inputs, keys
         step = FunctionStep(
             name,
@@ -95,10 +103,12 @@ def _to_work(
 ) -> Batch:
     work = Work("", NOWHERE, element=(element, timestamp.micros))
     try:
-        work.fields = _arguments(element, inputs)
+        work.fields = msgspec.json.decode(to_json(_arguments(element, inputs), "The element's input"))
         work.content_hash = digest(work.fields)
-    except (TypeError, ValueError, AttributeError, KeyError, RecursionError) as error:
-        work.failure = Failure(name, f"The element's inputs cannot be read as JSON: {error!r}")
+    except Refused as error:
+        work.failure = Failure(name, str(error))
+    except (AttributeError, KeyError) as error:
+        work.failure = Failure(name, f"The element lacks one of the inputs {list(inputs or ())}: {error!r}")
     return Batch([work])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from apache_beam.pvalue import TaggedOutput
 
 from memobeam.batching import batched
-from memobeam.commit.opening import open_pipeline
+from memobeam.commit.opening import open_pipeline, withdraw_idle_reprocess
 from memobeam.errors import MemobeamError, Stop
 from memobeam.ledger import runs
 from memobeam.ledger.letters import stored_letters
@@ -97,5 +97,6 @@ def _end_run(runtime: Runtime, scans: list[Scan], census: Census) -> runs.Run:
         if not tally.stopped:
             tally.done = tally.planned = min(tally.done, tally.planned)  # A retried bundle counts twice.
         count_unchanged(tally, records, (letter for _, letter in stored_letters(runtime.book)))
+        withdraw_idle_reprocess(runtime, tally)
 
     return runtime.recorder.end(complete)

@@ -64,6 +64,10 @@ def run(words: Sequence[str]) -> int:
         return _fail("Interrupted. What was done is kept; rerun to carry on.", 3, args)
     except OSError as error:
         return _fail(f"{error}. What was done is kept; fix that and rerun.", 3, args)
+    except Exception as error:
+        # Python's own status for this is 1, which here means that the work is done.
+        sys.excepthook(type(error), error, error.__traceback__)
+        return _fail("That is a bug in memobeam; please report it. What was done is kept.", 3, args)
 
 
 class _Parser(ArgumentParser):

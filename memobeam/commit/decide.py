@@ -50,7 +50,7 @@ def decide(row: Row, work: Work, moment: Moment) -> Update:
     if work.action == "delete" and position.ordinal is None:
         position = replace(position, ordinal=highest_ordinal(row.seen, row.failing))
     overtakes_failure = outranks(position, row.failing)
-    if not outranks(position, row.seen) or _has_moved(row, work):
+    if work.action == "clear" or not outranks(position, row.seen) or _has_moved(row, work):
         after = replace(row, failing=None) if same_state(position, row.failing) else row
     elif work.action == "doubt":
         after = replace(row, failing=row.failing or position)

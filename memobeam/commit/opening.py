@@ -2,10 +2,15 @@
 
 import time
 
+from msgspec.structs import replace
+
 from memobeam.commit.repair import needs_rebuild, rebuild, recover
 from memobeam.ledger.book import State
-from memobeam.ledger.claims import new_token
+from memobeam.ledger.claims import BATCH_HOLDER, new_token
+from memobeam.ledger.tally import Tally
 from memobeam.runtime import Runtime
+from memobeam.scan.start import source_name, streams_prefix
+from memobeam.stores.base import Table
 
 REJOIN_SECONDS = 30.0
 
@@ -18,13 +23,19 @@ def open_pipeline(runtime: Runtime) -> State:
         state = stored or State(book.name, new_token())
         if runtime.job.full_reprocess and not state.reprocessing:
             # Stored, so that a reprocess that stops carries on where it was rather than buying it all again.
+            state.reprocess_job, state.reprocessed_before = runtime.job.id, state.reprocessed
             state.reprocessed, state.reprocessing = time.time(), True
             book.save_state(state)
+        elif state.reprocessing and state.reprocess_job != runtime.job.id and runtime.job.kind == "update":
+            runtime.notes.append(
+                "This run carries on a --full-reprocess that stopped, so it buys answers again."
+            )
         runtime.adopt(state)
         book.save_recipe(runtime.recipe)
         if is_lost:
-            source = runtime.config.settings.source
-            state.source = source.path or source.table or ""
+            if stored and stored.epoch:
+                runtime.notes.append("The target was rebuilt from the store, at no cost.")
+            state.source = state.source or source_name(runtime)
             state.recipe = state.recipe or runtime.recipe.id
             rebuild(runtime, state)
         else:
@@ -35,11 +46,26 @@ def open_pipeline(runtime: Runtime) -> State:
     return state
 
 
+def withdraw_idle_reprocess(runtime: Runtime, tally: Tally) -> None:
+    """A --full-reprocess that stopped before it bought anything must not make the next update pay."""
+    state, job = runtime.book.state(), runtime.job
+    if state and state.reprocessing and state.reprocess_job == job.id:
+        if any(step.computed for step in tally.steps.values()) or any(
+            runtime.store.scan(Table.BATCHES, BATCH_HOLDER, limit=1)
+        ):
+            runtime.recorder.begin().notes.append("The next update carries on this --full-reprocess.")
+        else:
+            runtime.book.save_state(replace(state, reprocessed=state.reprocessed_before, reprocessing=False))
+
+
 def keep_joined(runtime: Runtime) -> None:
     """Joins again now and then: the target may have been lost, or another writer killed."""
     with runtime.joining:
         if time.monotonic() > runtime.joined + REJOIN_SECONDS:
             _join_pipeline(runtime)
+            runtime.store.put_one(
+                Table.OBJECTS, streams_prefix(runtime) + runtime.recipe.id, repr(time.time()).encode()
+            )
             runtime.joined = time.monotonic()
 
 

@@ -14,7 +14,7 @@ from memobeam.ledger import runs
 from memobeam.ledger.book import LANES, State, encode, lane_of
 from memobeam.ledger.claims import new_token
 from memobeam.ledger.copy_mark import refuse_unfinished_copy
-from memobeam.ledger.letters import renew
+from memobeam.ledger.letters import renew, stored_letters
 from memobeam.ledger.model import Page, Row
 from memobeam.ledger.tally import RecordCounts, Tally
 from memobeam.ledger.texts import load_texts
@@ -139,6 +139,11 @@ def rebuild(runtime: Runtime, state: State) -> None:
     book.save_state(state)
     target.clear()
     target.prepare()
+    # What the old target refused, this one may take.
+    refused = {key: letter for key, letter in stored_letters(book) if letter.failure.step == "target"}
+    for letter in refused.values():
+        letter.failure.transient = True
+    book.store.write({Table.LETTERS: {key: encode(letter) for key, letter in refused.items()}})
     with book.lock_lanes(runtime.claims, range(LANES)):
         # Clearing leaves a table that the user owns as it was, so there the removals are repeated too.
         rows = (row for row in book.rows_in() if row.live or (row.version and not target.holds_epoch))

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from memobeam.commit.decide import Moment, Update, decide
 from memobeam.commit.pages import closing_writes
 from memobeam.commit.render import has_same_embeddings, render
+from memobeam.errors import Stop
 from memobeam.ledger.book import Book, encode, lane_of
 from memobeam.ledger.letters import Letter, decode_letter, renew
 from memobeam.ledger.model import Event, Page, Row
@@ -19,6 +20,9 @@ from memobeam.stores.base import Table
 from memobeam.work import Failure, Work
 
 LOST = "Its text or one of its answers is missing from the store. The next update makes it again."
+
+SUSPECT_ROWS = 20
+"""If a target that has never taken a row refuses so many, the fault is not in the rows."""
 
 Writes = dict[Table, dict[str, bytes | None]]
 
@@ -111,6 +115,11 @@ def write_target(
         target = runtime.target
         rendered, lost = render(runtime.book, rows, texts, same_embeddings if target.keeps_embeddings else ())
         refused = target.write(rendered, [row.id for row in rows if not row.live])
+        if len(refused) >= max(len(rendered), SUSPECT_ROWS) and target.is_empty():
+            raise Stop(
+                f"The target {target.name} refuses every row: "
+                f"{next(iter(refused.values()))} Fix that and rerun."
+            )
     failures = {record_id: Failure("store", LOST, transient=True) for record_id in lost}
     return failures | {record_id: Failure("target", error) for record_id, error in refused.items()}
 
@@ -131,6 +140,7 @@ def count_updates(updates: Collection[Update]) -> Tally:
             records.updated += 1
         if work.action == "put":
             _count_reuse(tally, work)
+            tally.streamed += work.position.origin == "stream"
         if work.happened and version.change != "recompute":
             tally.note_delay(now - work.happened)
     return tally

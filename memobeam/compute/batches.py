@@ -77,6 +77,9 @@ class BatchQueue:
                 return direct or keys[:1]
         return direct
 
+    def holds(self, key: str) -> bool:
+        return any(key in unsent for unsent in list(self._unsent.values()))
+
     async def add(self, step: Step, payloads: dict[str, str]) -> None:
         """Takes over the claims on these keys. What the cap has no room for waits for the next round."""
         unsent = self._unsent.setdefault(step, {})

@@ -14,6 +14,10 @@ class OverCap(Stop):
     pass
 
 
+def cap_text(cap: float) -> str:
+    return f"${cap:.9f}".rstrip("0").rstrip(".")
+
+
 def today() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%d")
 
@@ -53,10 +57,12 @@ class Budget:
             self._freed.set()
 
     def reached(self) -> OverCap:
-        return OverCap(
-            f"The next call could pass the spend cap of ${self.cap:g}. Rerun to carry on, "
-            "or raise --max-cost."
+        advice = (
+            "Rerun to carry on, or raise --max-cost."
+            if self.spent
+            else "It is too low for one call: raise --max-cost."
         )
+        return OverCap(f"The next call could pass the spend cap of {cap_text(self.cap or 0)}. {advice}")
 
     async def give_back(self) -> None:
         """Leaves to other processes what this one has no use for now."""
@@ -119,7 +125,7 @@ class SharedBudget(Budget):
         if self._period is not today:
             return super().reached()
         return OverCap(
-            f"The next call could pass today's spend cap of ${self.cap:g}. Wait for midnight UTC, "
+            f"The next call could pass today's spend cap of {cap_text(self.cap)}. Wait for midnight UTC, "
             "or raise max_cost."
         )
 

@@ -94,7 +94,8 @@ class Caller:
 
     def _open_window(self) -> None:
         if self._window < self._step.concurrency:
-            self._window = self._step.concurrency
+            # A user's function has no price list, so the cap learns its cost as the window grows.
+            self._window = self._window + 1 if self._step.probe is None else self._step.concurrency
             self._start_workers()
 
     async def _work(self) -> None:
@@ -173,7 +174,8 @@ class Caller:
             if isinstance(error, NoReply):
                 # The report shows only what the provider said, but the cap has to assume the worst.
                 self._budget.settle(0, self._step.estimate(payloads))
-            self._open_window()
+            if self._step.probe is not None or isinstance(error, Transient):
+                self._open_window()
             raise
         finally:
             self._budget.settle(ceiling, cost)
@@ -208,7 +210,7 @@ class Caller:
         alike = sum(message == str(error) for message in self._struggling.values())
         if (
             self._step.probe is None
-            and alike >= min(SUSPECTS, max(2, self._window))
+            and alike >= min(SUSPECTS, max(2, self._step.concurrency))
             and (self._answered_at or 0) < since
         ):
             raise self._outage(error)

@@ -119,10 +119,11 @@ class Engine:
                 task.add_done_callback(self._tasks.discard)
 
     def _settle(self, name: str, outcomes: Mapping[str, Outcome], *, bought: bool = False) -> None:
+        is_carried = self._steps.carries(self._steps.by_name[name])
         for key, outcome in outcomes.items():
             resolutions = self._waiting.pop(key)
             if isinstance(outcome, Entry):
-                outcome = light(outcome, name, self._steps)
+                outcome = outcome if is_carried else light(outcome)
                 if bought:
                     resolutions[0].bought.add(key)
             for resolution in resolutions:
@@ -162,7 +163,11 @@ class Engine:
             self._claims.release([key for key in keys if key not in taken])
             raise
         self._claims.release(known.keys() - taken.keys())
-        queued = {key: None for key, holder in taken.items() if holder.startswith(BATCH_HOLDER)}
+        queued = {
+            key: None
+            for key, holder in taken.items()
+            if holder.startswith(BATCH_HOLDER) or (self._batches and self._batches.holds(key))
+        }
         return queued | known, [key for key in keys if key not in taken and key not in known]
 
     async def _queue_in_batch(self, name: str, keys: list[str], payloads: dict[str, str]) -> None:

@@ -40,10 +40,10 @@ def look_up(
     found = memo.lookup({key for payloads in wanted.values() for key in payloads if key not in recent})
     looked = Looked(works, {}, {})
     for name, payloads in wanted.items():
-        misses = {}
+        misses, is_carried = {}, steps.carries(steps.by_name[name])
         for key, payload in payloads.items():
             if entry := found.get(key) or recent.get(key):
-                looked.hits[key] = light(entry, name, steps)
+                looked.hits[key] = entry if is_carried else light(entry)
             else:
                 misses[key] = payload
         if misses and steps.may_keep:
@@ -75,13 +75,12 @@ def _assign_keys(works: list[Work], step: Step) -> dict[str, str]:
     return payloads
 
 
-def light(entry: Entry, name: str, steps: Steps) -> Entry:
-    """Without its value, if only the target needs that. The commit reads it from the memo."""
-    return (
-        entry
-        if steps.by_name[name].kind == "classify" or name in steps.decoded
-        else replace(entry, value=b"")
-    )
+def light(entry: Entry) -> Entry:
+    """Without its value, for a step whose answers only the target needs.
+
+    The commit reads them from the memo.
+    """
+    return replace(entry, value=b"")
 
 
 def apply_outcomes(

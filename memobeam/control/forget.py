@@ -50,7 +50,7 @@ class Eraser:
         with decoding(self._store):
             usage = Usage(self._store, ignores=lambda key: key[:width] in row_keys)
             with usage.frozen(runtime.claims, [book.name]):
-                if in_source or sighted_in(book, self._ids):
+                if in_source or sighted_in(book, self._ids) or self._ids - book.rows(self._ids).keys():
                     unsettle(runtime)
                 self._erase(usage, in_source)
         self.forgotten = sorted(self._ids)
@@ -76,7 +76,7 @@ class Eraser:
         self.still_in_source = sorted({work.id for work in works})
         notes.extend(
             f"The source still holds {work.id!r}, in {work.position.source}. Remove it there, or the next "
-            "update adds it again."
+            "update may add it again."
             for work in works
         )
         return works

@@ -49,7 +49,7 @@ class Maintenance(Handle):
         if not 0 <= keep_days < math.inf:
             raise ConfigError(f"--keep-days is {keep_days}. Give a number of days, 0 or more.")
         from memobeam.control.gc import Collector
-        from memobeam.pipelines.update import run_once
+        from memobeam.pipelines.driver import run_once
 
         with self._maintaining("plan" if dry_run else "gc", actor, reason) as runtime:
             collector = Collector(runtime, keep_days)
@@ -73,7 +73,7 @@ class Maintenance(Handle):
         if not ids:
             raise ConfigError("Name at least one record to forget.")
         from memobeam.control.forget import Eraser
-        from memobeam.pipelines.update import run_once
+        from memobeam.pipelines.driver import run_once
         from memobeam.sources.values import clean
 
         with self._maintaining("forget", actor, reason) as runtime:

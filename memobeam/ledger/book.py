@@ -43,6 +43,10 @@ class State(Struct):
     reprocessed: float = 0.0
     """When the last --full-reprocess began."""
     reprocessing: bool = False
+    reprocess_job: str = ""
+    reprocessed_before: float = 0.0
+    """With `reprocess_job`, what it takes to withdraw a reprocess that has bought nothing."""
+    last_thorough: float = 0.0
     rolled_back: int = 0
     """At least as many as the ids in the source whose rows a rollback has removed."""
 

@@ -1,6 +1,7 @@
 """Which of two states of a record wins, and whether a row has anything to learn from one."""
 
 from decimal import Decimal
+from typing import Protocol
 
 from memobeam.ledger.model import Position, Row
 
@@ -39,6 +40,10 @@ def is_news(new: Position, row: Row | None) -> bool:
     return not same_state(new, row.seen) or (row.failing is not None and outranks(new, row.failing))
 
 
-def highest_ordinal(*positions: Position | None) -> str | None:
+class Ordered(Protocol):
+    ordinal: str | None
+
+
+def highest_ordinal(*positions: Ordered | None) -> str | None:
     ordinals = [position.ordinal for position in positions if position and position.ordinal is not None]
     return max(ordinals, key=Decimal, default=None)

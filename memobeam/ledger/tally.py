@@ -49,6 +49,8 @@ class Tally(Struct, omit_defaults=True):
     planned: int = 0
     done: int = 0
     skipped_files: int = 0
+    streamed: int = 0
+    """How many of the added and updated rows came from the stream, and not from the source."""
     delays: dict[int, int] = {}
     """A histogram of seconds from source change to row, on a log scale."""
     worst_delay: float = 0.0
@@ -66,7 +68,7 @@ class Tally(Struct, omit_defaults=True):
         self.records = _summed(self.records, other.records)
         for name, counts in other.steps.items():
             self.steps[name] = _summed(self.step(name), counts)
-        for name in ("planned", "done", "skipped_files"):
+        for name in ("planned", "done", "skipped_files", "streamed"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for bucket, count in other.delays.items():
             self.delays[bucket] = self.delays.get(bucket, 0) + count

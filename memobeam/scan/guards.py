@@ -10,7 +10,7 @@ from msgspec import Struct
 from memobeam.config import nearest
 from memobeam.errors import ConfigError, Stop
 from memobeam.runtime import Runtime
-from memobeam.scan.start import Scan
+from memobeam.scan.start import Scan, source_name
 from memobeam.sources.base import Problem, Record
 
 if TYPE_CHECKING:
@@ -92,7 +92,12 @@ def _check_deletes(runtime: Runtime, scan: Scan, deletes: int) -> None:
         return
     rows = sum(1 for _ in islice(runtime.book.live_rows(), enough))
     if enough is None or rows < enough:
-        raise Stop(
-            f"This run would delete {deletes:,} of {rows:,} rows, so it changed nothing. "
-            "Check that the source is whole, then rerun with --allow-deletes."
-        )
+        state = runtime.book.state()
+        advice = "Check that the source is whole, then rerun with --allow-deletes."
+        if state and state.source != source_name(runtime):
+            advice = (
+                f"The pipeline {state.name!r} last read {state.source!r}. "
+                "If this config is for another pipeline, "
+                "give it its own name and target.url. If the source has moved, rerun with --allow-deletes."
+            )
+        raise Stop(f"This run would delete {deletes:,} of {rows:,} rows, so it changed nothing. {advice}")

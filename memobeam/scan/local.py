@@ -61,6 +61,7 @@ class LocalScan:
         self._plans: list[tuple[int, int]] = []
         self._written = 0
         self.census = Census()
+        self.lost_units = 0
 
     def __enter__(self) -> "LocalScan":
         return self
@@ -98,6 +99,7 @@ class LocalScan:
                 self._sightings[shard].add(sighting)
             if change.problems:
                 self._unproven.add(change.unit)
+            self.lost_units += not change.exists
             self._units[home].add(change)
 
     def _keep(self, data: bytes) -> tuple[int, int]:

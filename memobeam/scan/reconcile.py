@@ -10,7 +10,7 @@ from memobeam.commit.pages import operation_of
 from memobeam.keys import digest
 from memobeam.ledger.book import shard_of
 from memobeam.ledger.model import Position, Row
-from memobeam.ledger.order import is_news, outranks
+from memobeam.ledger.order import highest_ordinal, is_news, outranks
 from memobeam.runtime import Runtime
 from memobeam.scan.reading import Body, Sighting, decode_payload
 from memobeam.scan.start import Scan
@@ -132,11 +132,10 @@ class _Shard:
     def decide(self, rows: Mapping[str, Row]) -> ShardPlan:
         for record_id in sorted(self.suspects):
             row = rows.get(record_id)
-            task = self._task(record_id, row)
-            if task:
+            if task := self._task(record_id, row):
                 self.plan.tasks.append(task)
-            elif row and self._is_outdated_stream_row(row):
-                self.plan.reworks.append(row)
+            elif row:
+                self._tend_stream_row(row)
         index = {record_id: holders for record_id, holders in self._index.items() if holders}
         self.plan.sighted += len(index)
         if self._changed:
@@ -151,7 +150,7 @@ class _Shard:
             task = Task(
                 Work(
                     record_id,
-                    self._position(digest(proven), min(proven)),
+                    self._position(digest(proven), min(proven), highest_ordinal(*sightings)),
                     failure=_clash(record_id, proven, sightings),
                 )
             )
@@ -199,16 +198,20 @@ class _Shard:
     def _position(self, record_hash: str, unit: str, ordinal: str | None = None) -> Position:
         return Position(record_hash, unit, self._recipe, ordinal, "scan", self._scan.started)
 
-    def _is_outdated_stream_row(self, row: Row) -> bool:
-        seen = row.seen
-        return bool(
-            seen
-            and seen.origin != "scan"
-            and seen.recipe != self._recipe
-            and seen.record_hash
-            and row.live
-            and not row.failing
-        )
+    def _tend_stream_row(self, row: Row) -> None:
+        """A row that the scan cannot replace may still need today's steps, or be rid of a scan's failure."""
+        seen, failing, holders = row.seen, row.failing, self._index.get(row.id, {})
+        if seen is None or seen.origin == "scan":
+            return
+        if failing:
+            is_current = (
+                failing.record_hash in (*holders.values(), digest(holders)) or UNPROVEN in holders.values()
+            )
+            if failing.origin != "scan" or is_current:
+                return
+            self.plan.tasks.append(Task(Work(row.id, failing, "clear")))
+        if row.live and seen.record_hash and seen.recipe != self._recipe:
+            self.plan.reworks.append(row)
 
 
 def _is_scanned(row: Row) -> bool:

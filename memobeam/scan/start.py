@@ -25,6 +25,10 @@ READER_VERSION = 1
 """Raise it when a reader gives other records for the same bytes, so that every unit is read again."""
 
 
+STREAM_SLACK = 120.0
+"""Longer than a stream goes on writing after it last said so."""
+
+
 class Scan(Struct):
     started: float
     thorough: bool
@@ -77,7 +81,19 @@ def plan_scan(
     thorough = thorough or any(
         book.store.scan(Table.OBJECTS, objects_prefix(runtime, in_source=True), limit=1)
     )
-    scan = Scan(time.time(), thorough, state.records, 0 if thorough else state.records - state.rolled_back)
+    # So does a stream that has not been restarted since the steps changed.
+    streams = {
+        key.rpartition("/")[2]: float(at)
+        for key, at in book.store.scan(Table.OBJECTS, streams_prefix(runtime))
+    }
+    thorough = thorough or any(
+        at + STREAM_SLACK > state.last_thorough
+        for recipe, at in streams.items()
+        if recipe != runtime.recipe.id
+    )
+    scan = Scan(
+        time.time(), thorough, state.records, 0 if thorough or streams else state.records - state.rolled_back
+    )
     unknown, refused = set(retry or ()), set()
     for _, letter in stored_letters(book):
         unknown.discard(letter.id)
@@ -108,6 +124,16 @@ def plan_scan(
     return scan
 
 
+def streams_prefix(runtime: Runtime) -> str:
+    """Under it, for each recipe, when a stream last said that it was using it."""
+    return f"{runtime.book.prefix}streams/"
+
+
+def source_name(runtime: Runtime) -> str:
+    source = runtime.config.settings.source
+    return source.path or source.table or ""
+
+
 def objects_prefix(runtime: Runtime, *, in_source: bool) -> str:
     return f"{runtime.book.prefix}{'source' if in_source else 'other'}/"
 
@@ -134,15 +160,19 @@ def clear_replayed(runtime: Runtime, scan: Scan) -> None:
 def unsettle(runtime: Runtime) -> None:
     state = runtime.book.state()
     assert state
-    runtime.book.save_state(replace(state, settled=None, recipe=runtime.recipe.id))
+    runtime.book.save_state(
+        replace(state, settled=None, recipe=runtime.recipe.id, source=source_name(runtime))
+    )
 
 
 def settle(runtime: Runtime, scan: Scan, records: int, *, trusted: bool) -> None:
-    book, state, source = runtime.book, runtime.book.state(), runtime.config.settings.source
+    book, state = runtime.book, runtime.book.state()
     assert state
     state.records = records
     state.settled = settings_digest(runtime) if trusted else None
-    state.source, state.reprocessing = source.path or source.table or "", False
+    state.reprocessing = False
+    if scan.thorough:
+        state.last_thorough = scan.started
     book.save_state(state)
     clear_replayed(runtime, scan)
     if scan.thorough:
@@ -155,6 +185,6 @@ def settle(runtime: Runtime, scan: Scan, records: int, *, trusted: bool) -> None
 def count_unchanged(tally: Tally, held: int, letters: Iterable[Letter]) -> None:
     """A scan touches only what changed, so the rest is what remains of the `held` ids."""
     records = tally.records
-    failing = sum(letter.about == "record" and not letter.work for letter in letters)
+    failing = sum(letter.about == "record" and not letter.work and letter.source != "" for letter in letters)
     waiting = max(0, tally.planned - tally.done)
-    records.unchanged = max(0, held - records.added - records.updated - failing - waiting)
+    records.unchanged = max(0, held - (records.added + records.updated - tally.streamed) - failing - waiting)

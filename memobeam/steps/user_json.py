@@ -1,6 +1,7 @@
 """Users' values as JSON."""
 
 import dataclasses
+import math
 from pathlib import PurePath
 from typing import Any
 
@@ -24,6 +25,8 @@ def to_json(value: Any, what: str) -> bytes:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, float) and math.isinf(value):
+        raise ValueError("it holds an infinity")
     if type(value) in SCALARS:
         return value
     if isinstance(value, bytes | bytearray):

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from memobeam import ConfigError
-from memobeam.pipelines import update
+from memobeam.pipelines import driver
 from tests.support.workspace import calls, counts
 
 
@@ -84,7 +84,7 @@ def test_a_bad_line_is_one_letter_and_the_other_lines_land(space):
 
 
 def test_a_record_moves_between_files_in_different_waves(space, provider, monkeypatch):
-    monkeypatch.setattr(update, "WAVE_RECORDS", 2)
+    monkeypatch.setattr(driver, "WAVE_RECORDS", 2)
     space.fill(6, "z.jsonl")
     space.update()
     provider.take()
@@ -144,3 +144,30 @@ def test_a_content_field_that_no_record_has_is_one_error(space):
     with pytest.raises(ConfigError, match=r"No record in the source has the field 'content'.*'contents'"):
         space.update()
     assert space.project.failures() == []
+
+
+def test_retry_after_a_rename_deletes_nothing(space, provider):
+    provider.set(refuse="POISON")
+    space.put("other", "Text.")
+    space.put_lines("a.jsonl", [{"id": "good", "content": "Fine."}, {"id": "bad", "content": "POISON"}])
+    space.update()
+    provider.set(refuse=None)
+    (space.docs / "a.jsonl").rename(space.docs / "b.jsonl")
+    assert counts(space.project.retry()) == {"added": 1, "updated": 1, "unchanged": 1}
+
+
+def test_the_guard_counts_rows_and_not_those_rolled_back(space):
+    space.fill(3)
+    space.update()
+    space.fill(200)
+    space.project.rollback(space.update()["run"])
+    space.put_lines("all.jsonl", ({"id": f"r{n}", "content": f"Text number {n}."} for n in range(3, 200)))
+    assert "3 of 3 rows" in space.update()["reason"]
+
+
+def test_the_guard_notices_a_config_copied_for_another_source(space):
+    space.fill(3)
+    space.update()
+    space.put("x", "Text.", file="sub/x.json")
+    space.configure(source={"path": "docs/sub"})
+    assert "last read 'docs'" in space.update()["reason"]

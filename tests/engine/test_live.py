@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 import threading
 from contextlib import contextmanager
@@ -76,3 +77,38 @@ def test_sigterm_ends_it_cleanly(space, wait_for):
     job.send_signal(signal.SIGTERM)
     output, errors = job.communicate(timeout=60)
     assert (job.returncode, errors, counts(json.loads(output))) == (0, "", {"added": 1})
+
+
+def test_it_follows_a_folder_that_is_replaced(space, wait_for):
+    space.put("a", "First.")
+    with following(space, wait_for) as (notices, _):
+        shutil.rmtree(space.docs)
+        wait_for(lambda: "Nothing was deleted" in notices[-1] or "--allow-deletes" in notices[-1])
+        for content in ("Second.", "Third."):
+            space.put("a", content)
+            wait_for(lambda content=content: space.contents() == {"a": content}, timeout=30)
+
+
+def test_allow_deletes_is_for_the_first_scan(space, wait_for):
+    space.fill(100)
+    space.update()
+    space.fill(50)
+    with following(space, wait_for, allow_deletes=True) as (notices, _):
+        space.fill(1)
+        wait_for(lambda: "--allow-deletes" in notices[-1])
+    assert len(space.rows()) == 50
+
+
+def test_it_ends_rather_than_undo_an_update_with_new_steps(space):
+    space.put("a", "On billing.")
+    job = space.start("update", "--live")
+    assert "Watching" in job.stderr.readline()
+    space.configure(steps={"topic": {"labels": ["billing page", "other"]}})
+    space.update()
+    rows = space.rows()
+    space.put("b", "More.")
+    assert ("Restart live mode" in job.communicate(timeout=60)[1], job.returncode, space.rows()) == (
+        True,
+        2,
+        rows,
+    )

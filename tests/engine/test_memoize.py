@@ -1,4 +1,5 @@
 import apache_beam as beam
+import numpy
 import pytest
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.testing.test_stream import TestStream as ScriptedStream
@@ -85,3 +86,21 @@ def test_it_works_under_a_plain_direct_runner(tmp_path):
     with beam.Pipeline("DirectRunner", argv=[f"--prism_location={tmp_path}/absent"]) as pipeline:
         out = pipeline | beam.Create(["a", "b"]) | Memoize(str.upper, f"sqlite:{tmp_path}/s.db")
         assert_that(out.results, equal_to([("a", "A"), ("b", "B")]))
+
+
+def test_lambdas_in_a_chain_and_inputs_that_need_converting(tmp_path):
+    store = f"sqlite:{tmp_path}/s.db"
+    with beam.Pipeline(FnApiRunner()) as pipeline:
+        elements = (
+            pipeline
+            | beam.Create([1.0, float("inf")])
+            | beam.Map(lambda n: {7: numpy.float32(n) if n == 1 else n})
+        )
+        first = elements | Memoize(lambda element: element["7"] + 1, store)
+        second = first.results | beam.Values() | Memoize(lambda number: number * 10, store)
+        assert_that(second.results, equal_to([(2.0, 20.0)]))
+        assert_that(
+            first.dead_letters | beam.Map(lambda letter: "infinity" in letter["error"]),
+            equal_to([True]),
+            label="Dead",
+        )

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.support.workspace import CLASSIFY, calls, counts
+from tests.support.workspace import CLASSIFY, EMBED, calls, counts
 
 STEPS = """
 STOP = {"the"}
@@ -110,3 +110,15 @@ def test_a_dep_that_changes_during_a_run_stops_it(space):
     report = space.update()
     assert ("words.txt" in report["reason"], report["steps"]["edit"]["computed"]) == (True, 0)
     assert space.update()["status"] == "ok"
+
+
+def test_a_step_reads_vectors_that_another_step_shares(space):
+    (space.folder / "mine.py").write_text(
+        "def width(vector, title):\n    return len(vector['chunks'][0]['vector'])\n"
+    )
+    reader = {"kind": "python", "function": "mine:width", "inputs": ["vector", "title"]}
+    space.configure(steps={"small": EMBED | {"chunk": 500}, "width": reader})
+    for title in ("First", "Other"):
+        space.put("a", "Text.", title=title)
+        space.update()
+        assert space.rows()["a"]["steps"]["width"] == 8

@@ -184,3 +184,15 @@ def test_a_value_past_firestores_document_limit(any_space, provider):
     any_space.put("b", "Text.")
     assert any_space.update()["steps"]["big"]["computed"] == 0
     assert [len(row["steps"]["big"]) for row in any_space.rows().values()] == [3_000_000] * 2
+
+
+@pytest.mark.parametrize("obstacle", ["delete guard", "dead key"])
+def test_a_full_reprocess_that_bought_nothing_is_withdrawn(space, provider, obstacle):
+    space.fill(30)
+    space.update()
+    provider.take()
+    space.fill(2) if obstacle == "delete guard" else provider.set(dead_key=True)
+    assert space.update(full_reprocess=True)["status"] == "stopped"
+    space.fill(30)
+    provider.set(dead_key=None)
+    assert (counts(space.update()), calls(provider)) == ({"unchanged": 30}, (0, 0))

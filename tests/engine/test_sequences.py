@@ -10,7 +10,7 @@ import pytest
 
 from memobeam import Stop
 from memobeam.commit import writer
-from memobeam.pipelines import update
+from memobeam.pipelines import driver, scanner
 
 SEQUENCES = int(os.environ.get("MEMOBEAM_SEQUENCES", 3))
 ROUNDS = 8
@@ -95,9 +95,9 @@ def interruption(rng, monkeypatch):
         for owner, name in [
             (writer, "write_target"),
             (writer, "_row_writes"),
-            (update, "save_indexes"),
-            (update, "save_units"),
-            (update, "unsettle"),
+            (scanner, "save_indexes"),
+            (scanner, "save_units"),
+            (scanner, "unsettle"),
         ]:
             patch.setattr(owner, name, failing(getattr(owner, name)))
         yield
@@ -107,7 +107,7 @@ def interruption(rng, monkeypatch):
 def test_any_history_ends_as_a_fresh_run_and_buys_nothing_twice(any_space, provider, monkeypatch, seed):
     space, rng = any_space, random.Random(seed)
     corpus = Corpus(space, rng)
-    monkeypatch.setattr(update, "WAVE_RECORDS", 4)
+    monkeypatch.setattr(driver, "WAVE_RECORDS", 4)
     outcomes = []
     for _ in range(ROUNDS):
         for _ in range(rng.randrange(3)):

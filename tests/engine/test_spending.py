@@ -241,3 +241,29 @@ def test_edit_intent(space, provider, intent, content, expected):
     space.put("a", content, edit_intent=intent)
     space.update()
     assert (calls(provider)[0], space.contents()) == (expected, {"a": content})
+
+
+def test_batch_api_with_content_repeated_far_apart(space, provider):
+    space.put_lines("all.jsonl", ({"id": f"r{n}", "content": f"Text {n % 20}."} for n in range(3200)))
+    assert (counts(space.json("update", "--batch-api")), calls(provider)) == ({"added": 3200}, (20, 20))
+
+
+def test_a_python_step_keeps_to_the_cap_though_its_first_calls_fail(space):
+    (space.folder / "mine.py").write_text(
+        "import asyncio, memobeam\n"
+        "async def paid(content):\n"
+        "    await asyncio.sleep(0.01)\n"
+        "    if not content.endswith('0.'):\n"
+        "        raise ValueError('no')\n"
+        "    memobeam.report_cost(1)\n"
+    )
+    space.configure(
+        steps={"topic": None, "vector": None, "paid": {"kind": "python", "function": "mine:paid"}}
+    )
+    space.fill(300)
+    assert space.update()["cost"] == 10
+
+
+def test_a_cap_below_one_call_says_so(space):
+    space.fill(1)
+    assert "$0.00000001. It is too low" in space.update(max_cost=1e-8)["reason"]

@@ -213,3 +213,49 @@ def test_a_dead_key_holds_messages_and_bad_ones_reach_their_topic(space, provide
 def test_a_missing_subscription_is_a_clear_stop(space, pubsub_server):
     space.configure(stream={"subscription": "projects/test/subscriptions/absent"})
     assert "subscriptions/absent" in space.json("stream", status=3)["reason"]
+
+
+def test_a_row_streamed_under_old_steps_is_recomputed(ordered):
+    ordered.put("a", "Text.", v=1)
+    ordered.update()
+    old = ordered.project
+    with old._runtime(old._job("stream")) as running:
+        keep_joined(running)
+        ordered.configure(steps={"topic": {"labels": ["cats", "dogs"]}})
+        ordered.update()
+        run_wave(
+            running, [Message("1", *event("late", 1, "On cats and billing."), time.time())], process_messages
+        )
+    assert counts(ordered.update()) == {"updated": 1, "unchanged": 1}
+    assert ordered.rows()["late"]["steps"]["topic"] == {"label": "cats"}
+
+
+def test_a_scans_failure_on_a_streamed_row_goes_with_its_file(ordered, provider):
+    ordered.put("keep", "Kept.", v=1)
+    deliver(ordered, [event("a", 1, "Streamed.")])
+    provider.set(refuse="POISON")
+    ordered.put("a", "POISON", v=2)
+    assert ordered.update()["status"] == "partial"
+    ordered.remove("a.json")
+    ordered.update()
+    row = ordered.rows()["a"]
+    assert (ordered.project.failures(), row["content"], "stale" in row) == ([], "Streamed.", False)
+
+
+def test_a_clash_over_a_streamed_row(ordered):
+    deliver(ordered, [event("a", 1, "Streamed.")])
+    for file in ("a.json", "copy.json"):
+        ordered.put("a", "Newer.", file=file, v=5)
+    assert counts(ordered.update()) == {"failed": 1}
+    ordered.remove("copy.json")
+    ordered.update()
+    assert (ordered.contents(), ordered.project.failures()) == ({"a": "Newer."}, [])
+
+
+def test_the_guard_counts_rows_and_not_those_that_the_stream_removed(ordered):
+    records = [{"id": f"r{n}", "content": "Text.", "v": 1} for n in range(200)]
+    ordered.put_lines("all.jsonl", records)
+    ordered.update()
+    deliver(ordered, [event(record["id"], 2) for record in records[30:]])
+    ordered.put_lines("all.jsonl", records[30:])
+    assert "30 of 30 rows" in ordered.update()["reason"]

@@ -1,0 +1,67 @@
+"""One recorded run on this machine. It imports Beam only when there is work for the graph."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+
+from memobeam.batching import batched_by_size
+from memobeam.commit.opening import open_pipeline
+from memobeam.errors import MemobeamError, Stop
+from memobeam.ledger.audit import record_operation
+from memobeam.ledger.runs import Run
+from memobeam.ledger.tally import Tally
+from memobeam.pipelines.loading import load_beam
+from memobeam.pipelines.signals import INTERRUPTED
+from memobeam.runtime import Runtime
+from memobeam.stores.base import Table
+from memobeam.work import Work, work_size
+
+WAVE_RECORDS = 10_000
+WAVE_CHARS = 16 << 20
+
+
+def run_once(
+    runtime: Runtime, action: Callable[[], None], adjust: Callable[[Tally], None] = lambda _: None
+) -> Run:
+    """Runs `action` as one recorded run, under the pipeline's lock. A `Stop` ends up in the run's report."""
+    recorder, run, started = runtime.recorder, None, time.time()
+    try:
+        with runtime.locked():
+            open_pipeline(runtime)
+            run = recorder.begin()
+            run.started = started
+            try:
+                action()
+            except (MemobeamError, KeyboardInterrupt) as error:
+                runtime.count(Tally(stopped=str(error) or INTERRUPTED))
+                if not isinstance(error, Stop):
+                    raise
+            finally:
+                is_audited = run.kind not in ("retry", "drop", "rollback") or any(
+                    runtime.store.scan(Table.AUDIT, f"{runtime.book.prefix}{run.id}/", limit=1)
+                )
+                if not is_audited:
+                    record_operation(runtime, "No row was changed.", 0)
+                recorder.end(adjust)
+    except Stop as error:
+        # The store is out of reach, or the run never began: this report is all that there is of it.
+        run = run or Run("", runtime.job.kind, "", runtime.job.actor, started=started)
+        if run.ended is None or recorder.run:
+            runtime.count(Tally(stopped=str(error)))
+            run.tally, run.status, run.ended = recorder.tally, "stopped", time.time()
+    return run
+
+
+def run_works(runtime: Runtime, works: Iterable[Work], count: int, beam_args: Sequence[str] = ()) -> None:
+    tally = runtime.recorder.tally
+    # Records that waited for a batch were planned once already.
+    runtime.count(Tally(planned=count - max(0, tally.planned - tally.done)))
+    for wave in batched_by_size(works, WAVE_RECORDS, WAVE_CHARS, work_size):
+        load_beam(runtime.job)
+        from memobeam.pipelines.graph import process_works
+        from memobeam.pipelines.waves import run_wave
+
+        run_wave(runtime, wave, process_works, beam_args)
+        if runtime.halted:
+            raise runtime.halted
+    if runtime.batches:
+        runtime.batches.send()
