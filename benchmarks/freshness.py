@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from queue import SimpleQueue
 from random import Random
 from statistics import median
 
@@ -54,12 +53,8 @@ def main() -> None:
         table.row("From a publish", median([first, *rest]), "1", first, max(rest))
         provider.take()
         seconds = backlog_seconds(folder / "backlog", arguments.backlog, provider)
-        table = Table(
-            "Backlog", "Seconds, start-up included", "Messages a second", "Target", "A bare client's"
-        )
-        table.row(
-            arguments.backlog, seconds, round(arguments.backlog / seconds), 500, round(bare_client_rate())
-        )
+        table = Table("Backlog", "Seconds, start-up included", "Messages a second", "Target")
+        table.row(arguments.backlog, seconds, round(arguments.backlog / seconds), 500)
 
 
 @dataclass
@@ -150,21 +145,6 @@ def backlog_seconds(folder: Path, size: int, provider: Provider) -> float:
     source.check_rows("The stream", FIRST, rows)
     source.check_paid_once(FIRST, provider.take())
     return seconds
-
-
-def bare_client_rate(size: int = 300) -> float:
-    """Messages a second by streaming pull alone. The emulator may be slower at that than memobeam is."""
-    with closing(Subscription()) as subscription:
-        publish_backlog(subscription, size)
-        arrived: SimpleQueue[object] = SimpleQueue()
-        start = time.perf_counter()
-        pull = subscription.subscriber.subscribe(subscription.path, arrived.put)
-        for _ in range(size):
-            arrived.get(timeout=PATIENCE_SECONDS)
-        seconds = time.perf_counter() - start
-        pull.cancel()
-        pull.result()
-    return size / seconds
 
 
 if __name__ == "__main__":

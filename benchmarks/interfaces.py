@@ -122,23 +122,29 @@ def shapes(folder: Path, size: int, _: Provider) -> Timings:
 
 
 def targets(folder: Path, size: int, provider: Provider) -> Timings:
+    with running_postgres() as postgres:
+        urls = {"SQLite": "sqlite:another.db", "files": "files:out/", "PostgreSQL": postgres.new_database()}
+        yield from _fill_and_read(folder, size, provider, urls)
+
+
+def firestore_target(folder: Path, size: int, provider: Provider) -> Timings:
+    """A group of its own, since the emulator takes many minutes over more than a few thousand vectors."""
+    with running_firestore() as firestore:
+        yield from _fill_and_read(folder, size, provider, {"the Firestore emulator": firestore.new_url()})
+
+
+def _fill_and_read(folder: Path, size: int, provider: Provider, urls: dict[str, str]) -> Timings:
     workspace = new_workspace(folder)
     provider.take()
     Source(workspace.docs, size).checked_update(FIRST, provider)
-    with running_postgres() as postgres, running_firestore() as firestore:
-        for name, url in {
-            "SQLite": "sqlite:another.db",
-            "files": "files:out/",
-            "PostgreSQL": postgres.new_database(),
-            "the Firestore emulator": firestore.new_url(),
-        }.items():
-            workspace.configure(target={"url": url})
-            provider.take()
-            yield f"`update`, filling {name} from the memo", update(workspace)
-            expect(f"Requests made to fill {name}", provider.take().requests, 0)
-            yield f"`export` from {name}", export(folder, size)
-            yield f"`export --vectors` from {name}", export(folder, size, "--vectors")
-            yield f"`search` in {name}", search(folder, f"A question that only {name} is asked")
+    for name, url in urls.items():
+        workspace.configure(target={"url": url})
+        provider.take()
+        yield f"`update`, filling {name} from the memo", update(workspace)
+        expect(f"Requests made to fill {name}", provider.take().requests, 0)
+        yield f"`export` from {name}", export(folder, size)
+        yield f"`export --vectors` from {name}", export(folder, size, "--vectors")
+        yield f"`search` in {name}", search(folder, f"A question that only {name} is asked")
 
 
 def search(folder: Path, query: str) -> Timing:
@@ -218,7 +224,7 @@ def first_update(workspace: Workspace, records: list[dict[str, str]]) -> Timing:
 
 
 GROUPS: dict[str, Callable[[Path, int, Provider], Timings]] = {
-    group.__name__: group for group in (memoize, sources, shapes, targets, commands)
+    group.__name__: group for group in (memoize, sources, shapes, targets, firestore_target, commands)
 }
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from benchmarks.harness import (
     scratch_folder,
 )
 from memobeam.ledger.book import Book
+from memobeam.steps.base import without_final_newlines
 from memobeam.stores import open_store
 from tests.support.provider_server_client import Provider
 from tests.support.workspace import Workspace
@@ -108,7 +109,8 @@ def replay(weeks: list[Week], tolerance: float, provider: Provider) -> Replay:
                 done.calls += counts.chat_calls
                 done.edited += sum(len(text) for name, text in texts.items() if text != before.get(name))
             else:
-                own_text = sum(len(text) for text in set(texts.values()) if text.strip())
+                sent = {without_final_newlines({"content": text})["content"] for text in texts.values()}
+                own_text = sum(len(text) for text in sent if text.strip())
                 expect("Characters classified in the first week", counts.chars_classified, own_text)
             before = texts
         check_equals_fresh(workspace, set(kept))

@@ -5,20 +5,23 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
+import msgspec
+
 from memobeam.control.feed import horizon, pages_between
 from memobeam.control.gc_history import last_pruned
 from memobeam.control.gc_usage import decode_page
-from memobeam.ledger.book import Book
+from memobeam.ledger.book import Book, encode
 from memobeam.ledger.model import Row
+from memobeam.ledger.texts import pack_texts, unpack_text
 from memobeam.stores.base import Table, prefix_end
+
+Entries = dict[str, tuple[int, str]]
 
 
 class Catalog:
     """Immutable, so that threads can share it."""
 
-    def __init__(
-        self, entries: dict[str, tuple[int, str]] | None = None, cursor: str = "", family: str = ""
-    ) -> None:
+    def __init__(self, entries: Entries | None = None, cursor: str = "", family: str = "") -> None:
         self._entries = entries or {}
         """Each id's version number and content hash. Removals stay, so that an old page changes nothing."""
         self._cursor = cursor
@@ -31,9 +34,10 @@ class Catalog:
         if family != self._family or end < self._cursor:
             # The store is new, or was replaced.
             return Catalog(family=family).refreshed(book)
-        start, news = max(self._cursor, book.prefix), {}
+        start = max(self._cursor, book.prefix)
+        news: Entries = {}
         if pruned and start < prefix_end(book.prefix + pruned):
-            start, news = end, _entries_of(book.rows_in())
+            start, news = _base(book, pruned, end)
         for page in pages_between(book, start, prefix_end(book.prefix)):
             for event in page.events:
                 known = news.get(event.id) or self._entries.get(event.id)
@@ -60,11 +64,36 @@ class Catalog:
         return [{"content_hash": content, "ids": ids} for _, ids, content in ordered]
 
 
-def _entries_of(rows: Iterable[Row]) -> dict[str, tuple[int, str]]:
+def save_snapshot(book: Book) -> None:
+    """Stands in for the part of the feed that `gc` has pruned.
+
+    `forget` renews it, to leave no hash behind.
+    """
+    if last_pruned(book):
+        cursor = horizon(book).key
+        snapshot = encode([cursor, _entries_of(book.rows_in())]).decode()
+        book.store.write({Table.VIEWS: pack_texts({_snapshot_key(book): snapshot})})
+
+
+def _snapshot_key(book: Book) -> str:
+    return f"{book.prefix}catalog"
+
+
+def _base(book: Book, pruned: str, end: str) -> tuple[str, Entries]:
+    """Entries that cover the pruned runs, and the key from which the feed carries on."""
+    if packed := book.store.get_one(Table.VIEWS, _snapshot_key(book)):
+        cursor, entries = msgspec.json.decode(unpack_text(packed), type=tuple[str, Entries])
+        if cursor >= prefix_end(book.prefix + pruned):
+            return cursor, entries
+    # A `gc` is under way, or was cut short.
+    return end, _entries_of(book.rows_in())
+
+
+def _entries_of(rows: Iterable[Row]) -> Entries:
     return {row.id: (row.version.number, row.version.content_hash) for row in rows if row.version}
 
 
-def _unsettled(book: Book) -> dict[str, tuple[int, str]]:
+def _unsettled(book: Book) -> Entries:
     """A killed run may have stored rows whose page is still in the journal."""
     pages = (decode_page(value) for _, value in book.store.scan(Table.JOURNAL, book.prefix))
     return _entries_of(book.rows({event.id for page in pages for event in page.events}).values())

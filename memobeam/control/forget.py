@@ -9,8 +9,8 @@ from memobeam.commit.repair import rewrite
 from memobeam.compute.batches import stored_intents
 from memobeam.compute.lookup import apply_outcomes, look_up
 from memobeam.compute.memo import slot
+from memobeam.control.catalog import save_snapshot
 from memobeam.control.gc import decode_entry
-from memobeam.control.gc_history import drop_views
 from memobeam.control.gc_usage import EXTRACTED, Usage, decoding, extracted_hashes, names_used_by
 from memobeam.control.source_lookup import records_in_source, sighted_in
 from memobeam.errors import ConfigError, Stop
@@ -118,7 +118,7 @@ class Eraser:
             Table.HISTORY: history,
         }
         store.write({table: dict.fromkeys(keys) for table, keys in gone.items()})
-        drop_views(book)
+        save_snapshot(book)
         self.erased.update(
             versions=len(versions), dead_letters=len(letters), answers=len(answers), texts=len(texts)
         )

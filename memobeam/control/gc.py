@@ -12,6 +12,7 @@ from memobeam.batching import batched
 from memobeam.compute.memo import Entry
 from memobeam.control import gc_history as history
 from memobeam.control import gc_leftovers as leftovers
+from memobeam.control.catalog import save_snapshot
 from memobeam.control.gc_usage import EXTRACTED, NameSet, Usage, decoding, extracted_hashes, names_used_by
 from memobeam.ledger.audit import record_operation
 from memobeam.ledger.book import Book
@@ -85,7 +86,7 @@ class Collector:
         freed = ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items() if count)
         record_operation(self._runtime, f"Freed {freed or 'nothing'}.", self.freed.versions)
         if freed:
-            history.drop_views(self._book)
+            save_snapshot(self._book)
 
     def _delete(self, table: Table, keys: list[str]) -> int:
         if not self._dry:

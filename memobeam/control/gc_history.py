@@ -24,11 +24,6 @@ def last_pruned(book: Book) -> str:
     return (book.store.get_one(Table.VIEWS, pruned_key(book)) or b"").decode()
 
 
-def drop_views(book: Book) -> None:
-    keys = [key for key, _ in book.store.scan(Table.VIEWS, book.prefix) if key != pruned_key(book)]
-    book.store.delete(Table.VIEWS, keys)
-
-
 def expired_versions(book: Book, cutoff: float) -> Iterator[dict[str, Version]]:
     """By key, some at a time: those that another version replaced before `cutoff`."""
     by_row = groupby(book.store.scan(Table.HISTORY, book.prefix), lambda item: item[0].rpartition("/")[0])

@@ -104,3 +104,5 @@ def test_duplicates_stay_right_through_edits_rollback_forget_and_gc(any_space):
     space.put("g", "3")
     space.update()
     assert groups() == [["a", "c"], ["d", "e"], ["f", "g"]]
+    space.project.forget("a")
+    assert groups() == [["d", "e"], ["f", "g"]]

@@ -5,7 +5,7 @@ from memobeam.control.gc_usage import decode_page
 from memobeam.ledger.texts import unpack_text
 from memobeam.stores import Table
 from memobeam.stores.sqlite import SqliteStore
-from tests.maintenance.helpers import audit, calls, entries, neighbour, stream, write
+from tests.maintenance.helpers import audit, calls, entries, neighbour, stream
 from tests.support.workspace import counts
 
 
@@ -23,7 +23,6 @@ def test_the_bytes_are_gone_from_the_files(space):
         space.update()
     for table in (Table.TEXTS, Table.MEMO):
         packed.update(entries(space, table).values())
-    write(space, Table.VIEWS, {"kb/cache": b"SECRET"})
     space.remove("patient.json")
 
     assert "pass -f" in space.command("forget", "patient").stderr

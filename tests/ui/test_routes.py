@@ -164,12 +164,15 @@ def test_a_retry_obeys_the_config_as_it_is_now(space, provider, client_of, tmp_p
     assert retried("?id=a")["records"]["added"] == 1
 
 
+@pytest.mark.parametrize("pruned", [False, True])
 def test_no_page_reads_a_whole_firestore_collection(
-    tmp_path, provider, firestore_server, firestore_url, client_of
+    pruned, tmp_path, provider, firestore_server, firestore_url, client_of
 ):
     space = Workspace(tmp_path, store={"url": firestore_url}, steps={"vector": None})
     space.put_lines("all.jsonl", ({"id": f"r{n}", "content": f"Text {n % 4}."} for n in range(800)))
     run = space.update()["run"]
+    if pruned:
+        space.project.gc(keep_days=0)
     client = client_of(space)
     most = dict.fromkeys([*PAGES, f"runs/{run}", "record?id=r7"], 40) | {"records": 90}
     most |= {"records?q=none": 300, "records?where=topic%3Dnone": 300}
