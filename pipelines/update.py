@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from memobeam.commit.opening import withdraw_idle_reprocess
 from memobeam.errors import Stop
-from memobeam.ledger.claims import BATCH_HOLDER
+from memobeam.ledger.claims import has_pending_batch
 from memobeam.ledger.letters import stored_letters
 from memobeam.ledger.runs import Run
 from memobeam.ledger.tally import Tally
@@ -13,7 +13,6 @@ from memobeam.pipelines.driver import run_once
 from memobeam.pipelines.scanner import Scanner
 from memobeam.runtime import WAITING_FOR_BATCH, Runtime
 from memobeam.scan.start import count_unchanged
-from memobeam.stores.base import Table
 
 LONGEST_POLL = 60.0
 
@@ -49,7 +48,7 @@ def update(
 
 
 def collect(runtime: Runtime) -> int:
-    if not any(runtime.store.scan(Table.BATCHES, BATCH_HOLDER, limit=1)):
+    if not has_pending_batch(runtime.store):
         return 0
     from memobeam.compute.collecting import collect_batches
 

@@ -55,9 +55,8 @@ class Remembering(HandlerDoFn):
 
     def _handle(self, works: list[Work], memory: Any) -> Iterator[Any]:
         if self.spec.distributed:
-            _ = (
-                self.session.recipe
-            )  # A worker may start at any stage, and not know which answers are current.
+            # A worker may start at any stage, and not know which answers are current.
+            _ = self.session.recipe
         yield from self._handler(self.session, works, memory)
 
 

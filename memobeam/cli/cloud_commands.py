@@ -9,9 +9,7 @@ PASSED_ON = ("max_cost", "allow_deletes", "full_reprocess", "reset", "actor", "r
 
 
 def _launch(args: Namespace) -> dict[str, Any]:
-    from memobeam.cloud.launch import launch
-
-    return launch(project(args).config, args.mode, **{name: getattr(args, name) for name in PASSED_ON})
+    return project(args).launch(args.mode, **{name: getattr(args, name) for name in PASSED_ON})
 
 
 COMMANDS = [

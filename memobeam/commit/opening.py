@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from memobeam.commit.repair import needs_rebuild, rebuild, recover
 from memobeam.ledger.book import State
-from memobeam.ledger.claims import BATCH_HOLDER, new_token
+from memobeam.ledger.claims import has_pending_batch, new_token
 from memobeam.ledger.tally import Tally
 from memobeam.runtime import Runtime
 from memobeam.scan.start import source_name, streams_prefix
@@ -50,9 +50,7 @@ def withdraw_idle_reprocess(runtime: Runtime, tally: Tally) -> None:
     """A --full-reprocess that stopped before it bought anything must not make the next update pay."""
     state, job = runtime.book.state(), runtime.job
     if state and state.reprocessing and state.reprocess_job == job.id:
-        if any(step.computed for step in tally.steps.values()) or any(
-            runtime.store.scan(Table.BATCHES, BATCH_HOLDER, limit=1)
-        ):
+        if any(step.computed for step in tally.steps.values()) or has_pending_batch(runtime.store):
             runtime.recorder.begin().notes.append("The next update carries on this --full-reprocess.")
         else:
             runtime.book.save_state(replace(state, reprocessed=state.reprocessed_before, reprocessing=False))

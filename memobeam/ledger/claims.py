@@ -17,6 +17,10 @@ def new_token() -> str:
     return uuid4().hex[:16]
 
 
+def has_pending_batch(store: Store) -> bool:
+    return any(store.scan(Table.BATCHES, BATCH_HOLDER, limit=1))
+
+
 class Claims:
     def __init__(self, store: Store, token: str | None = None) -> None:
         self.store = store
