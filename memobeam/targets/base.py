@@ -1,7 +1,7 @@
 """A target holds the finished rows. It is disposable: the store can always fill it again."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from msgspec import Struct
@@ -97,6 +97,9 @@ class Target(ABC):
 
         A key of `where` is a classify step (its label), another step, a field, "id" or "source".
         """
+
+    def build_indexes(self, tell: Callable[[str], None]) -> None:  # noqa: B027
+        """Makes what speeds up search, and is cheaper made after many writes. Quick if nothing is missing."""
 
     def compact(self) -> None:  # noqa: B027
         """Makes removed rows unrecoverable, where that takes a step."""

@@ -11,6 +11,13 @@ def matches(row: TargetRow, where: Mapping[str, str]) -> bool:
     return all(_equals(_value(row, key), wanted) for key, wanted in where.items())
 
 
+def needles(where: Mapping[str, str]) -> list[bytes]:
+    """What a matching row's JSON must hold. A database finds that out far faster than `matches` does."""
+    return [
+        value.encode() for value in where.values() if value != "null" and json_text(value) == f'"{value}"'
+    ]
+
+
 def chunk_text(content: str, chunk: Chunk) -> str:
     return content[chunk.start : chunk.end] if chunk.text is None else chunk.text
 

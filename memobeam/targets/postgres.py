@@ -1,6 +1,6 @@
 """Rows in PostgreSQL tables that memobeam makes and owns, with chunks in pgvector."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 from uuid import UUID
 
@@ -8,13 +8,14 @@ from msgspec import json
 from msgspec.structs import replace
 from pgvector import Vector
 from psycopg import errors
+from psycopg.sql import Composed
 
 from memobeam.batching import batched
 from memobeam.errors import Stop
 from memobeam.keys import short_hash
 from memobeam.targets.base import Hit, Layout, TargetRow
-from memobeam.targets.export import chunks_of, export_row, floats, import_row, spaces_of
-from memobeam.targets.matching import chunk_text
+from memobeam.targets.export import chunks_of, export_row, floats, import_row, json_text, spaces_of
+from memobeam.targets.matching import chunk_text, needles
 from memobeam.targets.postgres_base import (
     ROWS_PER_READ,
     Connection,
@@ -23,9 +24,8 @@ from memobeam.targets.postgres_base import (
     storable_json,
     streamed,
 )
+from memobeam.targets.postgres_indexes import Indexes, Space
 from memobeam.targets.postgres_schema import Schema
-
-SHORTLIST = 400
 
 _UPSERT = """INSERT INTO {records}
     (id, source, content, content_hash, stale, fields,
@@ -47,6 +47,7 @@ class PostgresTarget(PostgresBase):
         self._layout = layout
         self._schema = Schema(self.name, table)
         self._sql = self._schema.sql
+        self._indexes = Indexes(self._schema)
 
     def epoch(self) -> str | None:
         with self._connected() as db:
@@ -95,33 +96,35 @@ class PostgresTarget(PostgresBase):
         with self._connected() as db:
             if not {"records", "chunks"} <= self._schema.present(db):
                 return []
-            condition, kind, _ = self._schema.nearness(db, step, space, len(vector) // 4)
-            parts = {"condition": condition, "query": Vector(floats(vector)).to_text(), "kind": kind}
-            ids = first_matches(self, self._shortlist(db, parts) if kind else [], k, where)
+            within, query = Space(step, space, len(vector) // 4), json_text(floats(vector))
+            ids = first_matches(self, self._indexes.nearest(db, within, query), k, where)
             if len(ids) < k:
-                every = """SELECT memobeam$id FROM {records} JOIN (
-                        SELECT record, min(vector <=> {query}) AS distance
-                        FROM {chunks} WHERE {condition} GROUP BY record
-                    ) best ON record = memobeam$key ORDER BY best.distance, 1"""
-                with streamed(db, self._sql(every, **parts)) as ranked:
+                with streamed(db, self._ranking(within, query, where)) as ranked:
                     ids = first_matches(self, (id.decode() for (id,) in ranked), k, where)
         return exact_search(self.rows(ids, vectors=True), step, space, vector, k, where)
 
-    def _shortlist(self, db: Connection, parts: dict[str, Any]) -> list[str]:
-        query = """SELECT memobeam$id FROM {records} JOIN (
-                SELECT record, vector::{kind} <=> {query} AS distance
-                FROM {chunks} WHERE {condition} ORDER BY 2 LIMIT {most}
-            ) near ON record = memobeam$key ORDER BY near.distance, 1"""
-        with db.transaction():
-            db.execute(f"SET LOCAL hnsw.ef_search = {SHORTLIST}")
-            return [id.decode() for (id,) in db.execute(self._sql(query, most=SHORTLIST, **parts))]
+    def build_indexes(self, tell: Callable[[str], None]) -> None:
+        notice = f"Building the search index of {self.name}. It is safe to stop, and rerun later."
+        with self._connected() as db:
+            if "chunks" in self._schema.present(db):
+                self._indexes.match_spaces(db, lambda: tell(notice))
+
+    def _ranking(self, space: Space, query: str, where: Mapping[str, str]) -> Any:
+        """SQL for the id of every record that may match, by its nearest chunk. A zero vector scores 0."""
+        holds = [self._sql(" AND position({text} IN memobeam$exact) > 0", text=n) for n in needles(where)]
+        return self._sql(
+            """SELECT memobeam$id FROM (SELECT record, vector FROM {chunks} WHERE {condition}) chunks
+            JOIN (SELECT memobeam$key, memobeam$id FROM {records} WHERE true {holds}) records
+            ON record = memobeam$key GROUP BY 1
+            ORDER BY min(coalesce(nullif(vector <=> {query}, 'NaN'), 1)), 1""",
+            condition=space.condition,
+            holds=Composed(holds),
+            query=query,
+        )
 
     def _before_write(self, db: Connection, rows: Sequence[TargetRow]) -> None:
         if not self._schema.is_whole(db):
             raise Stop(f"The target {self.name} has lost a table. Rerun to rebuild it at no cost.")
-        spaces = {(step, space, len(c.vector) // 4) for row in rows for step, space, _, c in chunks_of(row)}
-        for space in spaces:
-            self._schema.index_space(db, *space)
 
     def _apply(self, db: Connection, rows: list[TargetRow], deletes: list[str]) -> None:
         self._remove(db, "{records} WHERE memobeam$key", deletes)
@@ -134,13 +137,22 @@ class PostgresTarget(PostgresBase):
         db.execute(self._sql(_UPSERT), [list(column) for column in zip(*records, strict=True)])
         self._remove(db, "{children} WHERE record", [row.id for row in rows])
         self._remove(db, "{chunks} WHERE record", [row.id for row in rows if not row.same_embeddings])
-        with db.cursor().copy(
-            self._sql("COPY {children} (record, id, step, position, value) FROM STDIN")
-        ) as copy:
+        self._copy_children(db, rows)
+        self._copy_chunks(db, [row for row in rows if row.embeddings])
+
+    def _copy_children(self, db: Connection, rows: list[TargetRow]) -> None:
+        statement = self._sql("COPY {children} (record, id, step, position, value) FROM STDIN")
+        with db.cursor().copy(statement) as copy:
             for row in rows:
                 for step, items in row.children.items():
                     for position, item in enumerate(items):
                         copy.write_row((_key(row.id), storable(row.id), step, position, storable_json(item)))
+
+    def _copy_chunks(self, db: Connection, rows: list[TargetRow]) -> None:
+        if not rows:
+            return
+        import numpy as np
+
         columns = '(record, id, step, space, position, start, "end", text, vector)'
         with db.cursor().copy(self._sql(f"COPY {{chunks}} {columns} FROM STDIN (FORMAT BINARY)")) as copy:
             copy.set_types(["uuid", "text", "text", "text", "int4", "int4", "int4", "text", "bytea"])
@@ -148,7 +160,7 @@ class PostgresTarget(PostgresBase):
                 for step, space, position, chunk in chunks_of(row):
                     place = (_key(row.id), storable(row.id), step, space, position, chunk.start, chunk.end)
                     text = storable(chunk_text(row.content, chunk))
-                    copy.write_row((*place, text, Vector(floats(chunk.vector)).to_binary()))
+                    copy.write_row((*place, text, Vector(np.frombuffer(chunk.vector, "<f4")).to_binary()))
 
     def _remove(self, db: Connection, table_and_column: str, ids: list[str]) -> None:
         if ids:

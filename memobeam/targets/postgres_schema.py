@@ -5,13 +5,11 @@ from typing import Any
 from psycopg import errors, sql
 
 from memobeam.errors import ConfigError, Stop
-from memobeam.keys import short_hash
 from memobeam.targets.base import Layout
 from memobeam.targets.postgres_base import Connection, table_name
 
 MARK = "written by memobeam"
 LONGEST_NAME = 63
-WIDEST_INDEXED = {"vector": 2000, "halfvec": 4000}
 
 # The key is a hash because a B-tree cannot take a long id. No step's name holds a $.
 _PARENT = "record uuid NOT NULL REFERENCES {records} ON DELETE CASCADE, id text NOT NULL, step text NOT NULL"
@@ -26,6 +24,10 @@ _COLUMNS = {
     + ", position integer NOT NULL, value jsonb NOT NULL, PRIMARY KEY (record, step, position)",
     "epoch": "epoch text NOT NULL",
 }
+_INDEXES = {
+    "records": ["USING hash (id)", "(content_hash)"],
+    "chunks": ["(step, space, vector_dims(vector))"],
+}
 
 
 class Schema:
@@ -33,7 +35,7 @@ class Schema:
         if len(f"{table.split('.', 1)[-1]}_children".encode()) > LONGEST_NAME or "%" in table:
             raise ConfigError(f"[target] table {table!r} is too long or holds a %. Use a short, plain name.")
         self._target = target
-        self._table = table
+        self.table = table
         self._names = {
             part: table_name(table if part == "records" else f"{table}_{part}") for part in _COLUMNS
         }
@@ -51,7 +53,7 @@ class Schema:
 
     def create(self, db: Connection, layout: Layout) -> None:
         with db.transaction():
-            self._lock(db)
+            db.execute("SELECT pg_advisory_xact_lock(hashtext('memobeam schema'))")
             if foreign := [part for part, comment in self._comments(db).items() if comment != MARK]:
                 raise ConfigError(
                     f"The target {self._target} already has a table {self._names[foreign[0]].as_string()} "
@@ -73,54 +75,6 @@ class Schema:
         if tables := [self._names[part] for part in self.present(db)]:
             db.execute(self.sql("DROP TABLE {tables}", tables=sql.SQL(", ").join(tables)))
 
-    def nearness(self, db: Connection, step: str, space: str, width: int) -> tuple[Any, Any, Any]:
-        """The condition for one space's chunks, and the type and operator class of its index, if any."""
-        condition = self.sql(
-            "step = {step} AND space = {space} AND vector_dims(vector) = {width}",
-            step=step,
-            space=space,
-            width=width,
-        )
-        for kind, widest in WIDEST_INDEXED.items():
-            if width <= widest and db.execute("SELECT to_regtype(%s)", [kind]).fetchone() != (None,):
-                return condition, sql.SQL(f"{kind}({width})"), sql.SQL(f"{kind}_cosine_ops")
-        return condition, None, None
-
-    def index_space(self, db: Connection, step: str, space: str, width: int) -> None:
-        """Each space has its own partial index, so the column can hold two widths while a step changes."""
-        condition, kind, operators = self.nearness(db, step, space, width)
-        name = f"memobeam_{short_hash(f'{self._table} {step} {space} {width}')}"
-        if kind is None or name in self._vector_indexes(db):
-            return
-        with db.transaction():
-            self._lock(db)
-            for other, (qualified, predicate) in self._vector_indexes(db).items():
-                holds = self.sql("SELECT 1 FROM {chunks} WHERE {p} LIMIT 1", p=sql.SQL(predicate))
-                if other != name and f"'{step}'" in predicate and not db.execute(holds).fetchone():
-                    db.execute(self.sql("DROP INDEX {index}", index=sql.SQL(qualified)))
-            db.execute(
-                self.sql(
-                    """CREATE INDEX IF NOT EXISTS {name} ON {chunks}
-                    USING hnsw ((vector::{kind}) {ops}) WHERE {p}""",
-                    name=sql.Identifier(name),
-                    kind=kind,
-                    ops=operators,
-                    p=condition,
-                )
-            )
-
-    def _vector_indexes(self, db: Connection) -> dict[str, list[str]]:
-        found = db.execute(
-            """SELECT relname, oid::regclass::text, pg_get_expr(indpred, indrelid) FROM pg_index
-            JOIN pg_class ON oid = indexrelid
-            WHERE indrelid = %s::regclass AND relname ~ '^memobeam_[0-9a-f]{32}$'""",
-            [self._names["chunks"].as_string()],
-        )
-        return {name: rest for name, *rest in found}
-
-    def _lock(self, db: Connection) -> None:
-        db.execute("SELECT pg_advisory_xact_lock(hashtext('memobeam schema'))")
-
     def _comments(self, db: Connection) -> dict[str, str | None]:
         found = db.execute(
             """SELECT part, obj_description(to_regclass(name), 'pg_class')
@@ -140,12 +94,8 @@ class Schema:
         for part in parts:
             db.execute(self.sql(f"CREATE TABLE {{{part}}} ({_COLUMNS[part]})"))
             db.execute(self.sql(f"COMMENT ON TABLE {{{part}}} IS {{mark}}", mark=MARK))
-        if "records" in parts:
-            db.execute(
-                self.sql(
-                    "CREATE INDEX ON {records} USING hash (id); CREATE INDEX ON {records} (content_hash)"
-                )
-            )
+            for index in _INDEXES.get(part, []):
+                db.execute(self.sql(f"CREATE INDEX ON {{{part}}} {index}"))
         db.execute(self.sql("DELETE FROM {epoch}"))
 
     def _match_step_columns(self, db: Connection, layout: Layout) -> None:

@@ -8,7 +8,7 @@ from msgspec import json
 
 from memobeam.targets.base import Chunk, Hit, TargetRow
 from memobeam.targets.export import json_text
-from memobeam.targets.matching import chunk_text, matches
+from memobeam.targets.matching import chunk_text, matches, needles
 from memobeam.targets.sqlite_schema import KEY_BITS, Schema
 from memobeam.targets.vectors import code_scores, cosines
 
@@ -95,12 +95,11 @@ def _hits(
 
 
 def _matching_records(db: sqlite3.Connection, schema: Schema, where: Mapping[str, str]) -> Iterator[int]:
-    # A record can match only if its text holds each value, and SQLite finds that out far faster than Python.
-    needles = [value for value in where.values() if value != "null" and json_text(value) == f'"{value}"']
-    holds = " AND instr(CAST(id || source || fields || memobeam$steps AS BLOB), ?)" * len(needles)
+    texts = needles(where)
+    holds = " AND instr(CAST(id || source || fields || memobeam$steps AS BLOB), ?)" * len(texts)
     for key, *columns in db.execute(
         f"SELECT memobeam$key, id, source, fields, memobeam$steps FROM {schema.records} WHERE 1 {holds}",
-        [needle.encode() for needle in needles],
+        texts,
     ):
         if matches(_outline(*columns), where):
             yield key

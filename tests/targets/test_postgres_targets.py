@@ -52,15 +52,6 @@ def test_a_broken_constraint_refuses_one_row(target, backend):
     assert [row.content for row in target.rows()] == ["new"] * 3 + ["good"] + ["new"] * 4
 
 
-def test_each_space_has_an_index_until_it_is_empty(target, backend):
-    def indexes():
-        return [text for (text,) in backend.query("SELECT indexdef FROM pg_indexes WHERE indexdef ~ 'hnsw'")]
-
-    for space, width in [("s1", 3), ("s2", 3072), ("s3", 4)]:
-        target.write([make_row("a", vectors=[(1,) * width], space=space)])
-    assert sorted(("halfvec(3072)" in text, "vector(4)" in text) for text in indexes()) == [(0, 1), (1, 0)]
-
-
 def test_a_dropped_connection_is_made_again(target, backend):
     backend.query(
         "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
