@@ -13,12 +13,13 @@ test: .venv/.installed-test
 	bash tests/support/install_servers.sh
 	$(BIN)/pytest -n auto $(ARGS)
 
-# mypy does not follow setup.py's folder mapping, so it checks the package as it is built.
+# mypy and import-linter do not follow setup.py's folder mapping, so they check the package as it is built.
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/lint && $(BIN)/python -W ignore setup.py -q build_py -d build/lint
 	cd build/lint && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p memobeam
+	cd build/lint && ../../$(BIN)/lint-imports --no-cache --no-logo ../../pyproject.toml
 
 bench: .venv/.installed-test
 	$(BIN)/python -m benchmarks.peers --size $(SIZE)

@@ -52,6 +52,7 @@ setup(
         "test": [
             "gcp-storage-emulator>=2026.7.19",
             "hypothesis>=6.179,<7",
+            "import-linter>=2.18,<3",
             "mypy>=2.5,<3",
             "playwright>=1.66,<2",
             "pytest>=9.2,<10",

@@ -1,11 +1,13 @@
 """One execution of a pipeline, as it travels to workers. It holds settings, and never a key."""
 
 import getpass
+import math
 from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
 
 from memobeam.config import Config
+from memobeam.errors import ConfigError
 from memobeam.ledger.claims import new_token
 from memobeam.settings import DEFAULT_MAX_COST
 
@@ -39,6 +41,11 @@ class Job(Struct):
     """Whether the process is memobeam's own command, and not a user's program."""
     id: str = field(default_factory=new_token)
 
+    def __post_init__(self) -> None:
+        cap = self.max_cost
+        if cap not in (None, "none") and not (isinstance(cap, int | float) and 0 <= cap < math.inf):
+            raise ConfigError(f'The spend cap is {cap!r}. Give dollars, such as 2.5, or "none".')
+
     @property
     def continuous(self) -> bool:
         return self.kind in ("live", "stream")
@@ -57,6 +64,7 @@ class Job(Struct):
         return DEFAULT_MAX_COST if chosen is None else None if chosen == "none" else chosen
 
     def open(self) -> "Runtime":
+        from memobeam.batch_worker import BatchWorker
         from memobeam.runtime import Runtime
 
-        return Runtime(self)
+        return BatchWorker(self) if self.distributed and not self.continuous else Runtime(self)

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 
 from memobeam.batching import batched_by_size
 from memobeam.commit.decide import Moment, decide
-from memobeam.commit.repair import needs_rebuild
-from memobeam.commit.writer import count_updates, failure_letters
+from memobeam.commit.outcomes import count_updates, failure_letters
+from memobeam.commit.rebuild import needs_rebuild
 from memobeam.compute.budget import cap_text
 from memobeam.compute.lookup import Outcome, apply_outcomes, look_up
 from memobeam.errors import Stop
@@ -23,7 +23,8 @@ from memobeam.ledger.tally import StepCounts, Tally, add_dollars
 from memobeam.runtime import Runtime
 from memobeam.scan.guards import check_scan
 from memobeam.scan.local import LocalScan
-from memobeam.scan.start import count_unchanged, plan_scan
+from memobeam.scan.settling import count_unchanged
+from memobeam.scan.start import plan_scan
 from memobeam.scan.units import unit_letters
 from memobeam.work import BATCH_CHARS, BATCH_RECORDS, Failure, Work, work_size
 
@@ -165,18 +166,13 @@ class Planner:
                 ref.cost, ref.generation = self._prices[ref.key], -1
 
     def _price(self, name: str, payloads: dict[str, str]) -> None:
-        step, counts, texts = (
-            self._runtime.steps.by_name[name],
-            self.tally.step(name),
-            list(payloads.values()),
-        )
+        step, counts = self._runtime.steps.by_name[name], self.tally.step(name)
+        texts = list(payloads.values())
         in_batch = step.estimate(texts, batch_api=step.batch_api() is not None)
         cost = in_batch if self._runtime.job.batch_api else step.estimate(texts)
         counts.computed += len(texts)
-        counts.cost, self.batch_api_cost = (
-            add_dollars(counts.cost, cost),
-            add_dollars(self.batch_api_cost, in_batch),
-        )
+        counts.cost = add_dollars(counts.cost, cost)
+        self.batch_api_cost = add_dollars(self.batch_api_cost, in_batch)
         self._prices |= dict.fromkeys(payloads, cost and cost / len(texts))
 
     def _reason(self, name: str, row: Row | None) -> str:
@@ -184,10 +180,8 @@ class Planner:
             return "full reprocess"
         if not (row and row.live):
             return "new content"
-        before, now = (
-            self._runtime.book.recipe(row.live.recipe).steps.get(name),
-            self._runtime.recipe.steps[name],
-        )
+        before = self._runtime.book.recipe(row.live.recipe).steps.get(name)
+        now = self._runtime.recipe.steps[name]
         if before is None:
             return "new step"
         changed = [key for key in changed_settings(before, now) if key != "source"]

@@ -10,13 +10,15 @@ from memobeam.errors import ConfigError
 from memobeam.keys import digest
 from memobeam.ledger.book import Recipe, StepRecipe
 from memobeam.ledger.model import Row
-from memobeam.settings import StepSettings
+from memobeam.settings import EmbedSettings, StepSettings
 from memobeam.steps import Step, build_step
 from memobeam.targets.base import Layout
 from memobeam.work import Work
 
 ROW_OPTIONS = ("tolerance", "trust_edit_intent", "child_rows")
 """Settings that shape a row without being part of any memo key."""
+
+LOCAL_WIDTH = 384
 
 
 class Steps:
@@ -115,3 +117,11 @@ def layout_of(config: Config) -> Layout:
     steps = config.settings.steps
     kinds = {name: str(step.__struct_config__.tag) for name, step in steps.items()}
     return Layout(kinds, tuple(name for name, step in steps.items() if getattr(step, "child_rows", False)))
+
+
+def vector_width(config: Config) -> int | None:
+    """The likely width of the first embed step's vectors, where its settings tell."""
+    for step in config.settings.steps.values():
+        if isinstance(step, EmbedSettings):
+            return LOCAL_WIDTH if step.model.startswith("local") else step.dimensions
+    return None

@@ -17,12 +17,12 @@ from memobeam.errors import ConfigError, Stop
 from memobeam.job import Job
 from memobeam.ledger.book import Book, Recipe, State
 from memobeam.ledger.recorder import Recorder
-from memobeam.ledger.runs import Run, begin_run, run_with_token
+from memobeam.ledger.runs import Run, begin_run
 from memobeam.ledger.tally import StepCounts, Tally
 from memobeam.ledger.texts import remember_text
-from memobeam.recipe import Steps, build_steps, layout_of
+from memobeam.recipe import Steps, build_steps, layout_of, vector_width
 from memobeam.sources import Source, open_source
-from memobeam.stores import Table, open_store
+from memobeam.stores import open_store
 from memobeam.targets import Target, open_target
 
 if TYPE_CHECKING:
@@ -49,7 +49,12 @@ class Runtime(Session):
         self.read_only = job.kind == "plan"
         steps = build_steps(self.config)
         self.notes = cap_notes(job, steps)
-        store = open_store(settings.store.url, self.config.folder, create=not self.read_only)
+        store = open_store(
+            settings.store.url,
+            self.config.folder,
+            create=not self.read_only,
+            vector_width=vector_width(self.config),
+        )
         self.book = Book(store, settings.name)
         super().__init__(store, steps, Memo(store), Refusals(None if job.kind == "try" else self.book))
         self.target_mutex = threading.RLock()
@@ -65,24 +70,20 @@ class Runtime(Session):
         interval = (WORKER_INTERVAL if job.distributed else LOCAL_INTERVAL) if job.continuous else None
         self.recorder = Recorder(self.book, self.claims.token, self._begin_run, interval=interval)
         self._closing.callback(self.recorder.close)
-        if self.is_batch_worker:
-            # No one process lives as long as the job, so they all keep its lock alive.
-            store.hold_lease(job.id)
-            self._closing.callback(store.leave_lease, job.id)
-
-    @property
-    def is_batch_worker(self) -> bool:
-        return self.job.distributed and not self.job.continuous
 
     def adopt(self, state: State | None) -> None:
         """Takes from the pipeline's state which answers count as current."""
         self._recipe = self.steps.recipe(state.reprocessed if state else 0.0)
         self.memo.since = state.reprocessed if state and state.reprocessing else 0.0
 
-    @property
-    def recipe(self) -> Recipe:
+    def ensure_adopted(self) -> None:
+        """A worker may start at any stage, without having opened the pipeline."""
         if self._recipe is None:
             self.adopt(self.book.state())
+
+    @property
+    def recipe(self) -> Recipe:
+        self.ensure_adopted()
         assert self._recipe
         return self._recipe
 
@@ -94,6 +95,11 @@ class Runtime(Session):
         source = open_source(settings, self.config.folder, self.config.own_paths(), self.remember_text)
         self._closing.callback(source.close)
         return source
+
+    @property
+    def source_name(self) -> str:
+        source = self.config.settings.source
+        return source.path or source.table or ""
 
     @cached_property
     def bucket_source(self) -> Callable[[str], Source]:
@@ -147,8 +153,7 @@ class Runtime(Session):
     def _start_engine(self) -> "Engine":
         from memobeam.compute.engine import Engine
 
-        if self.job.distributed:
-            _ = self.recipe  # This worker may have done no lookup, and not know of a --full-reprocess.
+        self.ensure_adopted()
         return Engine(
             self.steps,
             self.memo,
@@ -164,27 +169,13 @@ class Runtime(Session):
         super().count(tally)
         self.recorder.add(tally)
 
-    def end_bundle(self) -> None:
-        """With no driver to ask, workers tell each other through the store what they counted and
-        what stopped them.
-        """
-        if self.is_batch_worker:
-            if self.held:
-                self.count(Tally(stopped=str(self.halted or WAITING_FOR_BATCH)))
-            if self._engine:
-                self._engine.wait_for(self.budget.give_back())
-            # A worker's first bundle may be an empty one, which comes before the run has begun.
-            if self.recorder.tally != Tally():
-                self.recorder.begin()
-                self.recorder.save()
-
-    def _begin_run(self) -> Run:
+    def _begin_run(self, token: str | None = None) -> Run:
+        """`token` is the lease that keeps the run open: this process's own, unless one is given."""
         job = self.job
-        token = job.id if self.is_batch_worker else self.claims.token
-        if self.is_batch_worker and (begun := run_with_token(self.book, token)):
-            return begun
         self.recorder.add(Tally(steps={name: StepCounts() for name in self.steps.by_name}))
-        run = Run("", job.kind, token, job.actor, job.note, self.recipe.id, notes=self.notes)
+        run = Run(
+            "", job.kind, token or self.claims.token, job.actor, job.note, self.recipe.id, notes=self.notes
+        )
         return begin_run(self.book, self.claims, run)
 
     @contextmanager
@@ -196,23 +187,15 @@ class Runtime(Session):
         finally:
             self.claims.release([self.book.lock])
 
+    def check_lock(self) -> None:
+        """Raises if the job has lost the pipeline, which one that holds the lock in person cannot."""
+
     def close(self) -> None:
         # Closing a SQLite file writes its log back and syncs it, so the target and the store do it together.
         with suppress(Stop), ThreadPoolExecutor(1) as beside:
             closing_target = beside.submit(self.drop_target)
             super().close()
             closing_target.result()
-
-    def end_job(self) -> None:
-        """For the batch worker that closes the run."""
-        if self.store.get_one(Table.CLAIMS, self.book.lock) == self.job.id.encode():
-            self.claims.release([self.book.lock])
-        self.store.end_lease(self.job.id)
-
-    def check_lock(self) -> None:
-        """A job with no worker for a whole lease may have lost the pipeline to another update."""
-        if self.is_batch_worker and self.store.get_one(Table.CLAIMS, self.book.lock) != self.job.id.encode():
-            raise Stop(f"Another update took over the pipeline {self.book.name!r}, and will finish the work.")
 
 
 def cap_notes(job: Job, steps: Steps) -> list[str]:

@@ -22,9 +22,7 @@ class Spec(Protocol[S]):
 
     @property
     def replays_bundles(self) -> bool:
-        """Whether work that cannot be done now is kept by failing its bundle, as no later scan
-        would find it.
-        """
+        """Whether work that cannot be done now must fail its bundle, as no later scan would find it."""
 
     def open(self) -> S: ...
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 
 from memobeam.batching import batched_by_size
-from memobeam.commit.opening import open_pipeline
+from memobeam.commit.opening import index_target, open_pipeline
 from memobeam.errors import MemobeamError, Stop
 from memobeam.ledger.audit import record_operation
 from memobeam.ledger.runs import Run
@@ -31,6 +31,7 @@ def run_once(
             run.started = started
             try:
                 action()
+                index_target(runtime)
             except (MemobeamError, KeyboardInterrupt) as error:
                 runtime.count(Tally(stopped=str(error) or INTERRUPTED))
                 if not isinstance(error, Stop):

@@ -7,7 +7,7 @@ from memobeam.ledger.model import Position
 from memobeam.ledger.runs import Run
 from memobeam.pipelines.driver import run_once, run_works
 from memobeam.runtime import Runtime
-from memobeam.scan.start import unsettle
+from memobeam.scan.settling import unsettle
 from memobeam.stores.base import Table
 from memobeam.work import Work
 

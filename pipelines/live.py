@@ -4,14 +4,13 @@ import threading
 import time
 from collections.abc import Sequence
 
-from memobeam.commit.opening import open_pipeline
+from memobeam.commit.opening import index_target, open_pipeline
 from memobeam.errors import ConfigError, Stop
 from memobeam.pipelines.scanner import Scanner
 from memobeam.pipelines.serving import TICK_SECONDS, check_complete, serve
 from memobeam.pipelines.update import collect
 from memobeam.pipelines.watching import Changes, start_watcher
 from memobeam.runtime import Runtime
-from memobeam.scan.start import source_name
 from memobeam.sources import LocalSource
 
 
@@ -36,7 +35,7 @@ def follow(runtime: Runtime, stop: threading.Event, beam_args: Sequence[str] = (
             return
         try:
             with runtime.locked():
-                state, ours = open_pipeline(runtime), (runtime.recipe.id, source_name(runtime))
+                state, ours = open_pipeline(runtime), (runtime.recipe.id, runtime.source_name)
                 if (state.recipe, state.source) not in (ours, earlier):
                     raise ConfigError(
                         "Another update has changed this pipeline's steps or source. "
@@ -44,6 +43,7 @@ def follow(runtime: Runtime, stop: threading.Event, beam_args: Sequence[str] = (
                     )
                 Scanner(runtime, beam_args).scan(only)
                 earlier = ours
+                index_target(runtime)
             # It was given for the deletes that the user knew of.
             runtime.job.allow_deletes = False
             check_complete(runtime)

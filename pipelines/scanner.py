@@ -9,7 +9,8 @@ from memobeam.runtime import Runtime
 from memobeam.scan.guards import check_scan
 from memobeam.scan.local import LocalScan
 from memobeam.scan.reconcile import save_indexes
-from memobeam.scan.start import plan_scan, replayed_works, settle, unsettle
+from memobeam.scan.settling import settle, unsettle
+from memobeam.scan.start import plan_scan, replayed_works
 from memobeam.scan.units import save_units
 from memobeam.work import Work
 
@@ -32,6 +33,8 @@ class Scanner:
         state = runtime.book.state()
         assert state
         scan = plan_scan(runtime, state, only, retry)
+        if retry is not None:
+            runtime.refusals.forget(scan.refused if retry else None)
         if everywhere:
             scan.only = None
         with LocalScan(runtime, scan) as found:

@@ -12,7 +12,7 @@ from memobeam.ledger.tally import Tally
 from memobeam.pipelines.driver import run_once
 from memobeam.pipelines.scanner import Scanner
 from memobeam.runtime import WAITING_FOR_BATCH, Runtime
-from memobeam.scan.start import count_unchanged
+from memobeam.scan.settling import count_unchanged
 
 LONGEST_POLL = 60.0
 

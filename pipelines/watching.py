@@ -42,9 +42,7 @@ class Changes:
 def start_watcher(
     runtime: Runtime, source: LocalSource, changes: Changes, stop: threading.Event
 ) -> threading.Thread:
-    """Returns once the folder is watched, so that nothing falls between the first scan and the
-    first event.
-    """
+    """Returns once the folder is watched, so that no change falls before the first event."""
     import watchfiles
 
     has_begun, is_watched = threading.Event(), threading.Event()

@@ -1,6 +1,4 @@
-"""Runs the graph in this process, a wave at a time: the local runner holds a stage's whole input
-in memory.
-"""
+"""Runs the graph in this process, a wave at a time: the local runner holds a stage's input in memory."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,9 +17,7 @@ from memobeam.work import BATCH_RECORDS, Batch
 
 
 class TakeWave(SessionDoFn):
-    """The wave comes through the session: `Create` would copy it into the pipeline's proto,
-    several times over.
-    """
+    """The wave comes through the session: `Create` would copy it into the pipeline's proto many times."""
 
     def process(self, _: bytes) -> Iterator[Batch]:
         wave, self.session.inbox = self.session.inbox, []

@@ -8,6 +8,7 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 
+from memobeam.commit.opening import index_target
 from memobeam.commit.writer import commit
 from memobeam.job import Job
 from memobeam.ledger.book import LANES
@@ -23,6 +24,8 @@ COMMIT_SECONDS = 0.5
 
 def _commit(runtime: Any, works: list[Work], _memory: Any = None) -> Iterator[Letter]:
     letters = commit(runtime, works)
+    if runtime.job.kind == "stream":  # It has no end to wait for.
+        index_target(runtime)
     now, freshness = time.time(), Metrics.distribution(NAMESPACE, "freshness_ms")
     for work in works:
         if work.happened and not work.failure:

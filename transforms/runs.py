@@ -6,14 +6,15 @@ from typing import Any
 from apache_beam.pvalue import TaggedOutput
 
 from memobeam.batching import batched
-from memobeam.commit.opening import open_pipeline, withdraw_idle_reprocess
+from memobeam.commit.opening import index_target, open_pipeline, withdraw_idle_reprocess
 from memobeam.errors import MemobeamError, Stop
 from memobeam.ledger import runs
 from memobeam.ledger.letters import stored_letters
 from memobeam.ledger.tally import Tally
 from memobeam.runtime import Runtime
 from memobeam.scan.guards import Census, check_scan
-from memobeam.scan.start import Scan, count_unchanged, plan_scan, replayed_works, settle, unsettle
+from memobeam.scan.settling import count_unchanged, settle, unsettle
+from memobeam.scan.start import Scan, plan_scan, replayed_works
 from memobeam.transforms.base import SessionDoFn
 from memobeam.transforms.scan import ScanDoFn
 from memobeam.work import BATCH_RECORDS, Batch
@@ -90,6 +91,7 @@ def _end_run(runtime: Runtime, scans: list[Scan], census: Census) -> runs.Run:
             runtime.check_lock()
             _check_all_done(runtime)
             settle(runtime, scans[0], records, trusted=not census.blind)
+            index_target(runtime)
         except Stop as error:
             runtime.count(Tally(stopped=str(error)))
 

@@ -55,8 +55,7 @@ class Remembering(HandlerDoFn):
 
     def _handle(self, works: list[Work], memory: Any) -> Iterator[Any]:
         if self.spec.distributed:
-            # A worker may start at any stage, and not know which answers are current.
-            _ = self.session.recipe
+            self.session.ensure_adopted()
         yield from self._handler(self.session, works, memory)
 
 

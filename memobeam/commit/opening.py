@@ -4,13 +4,13 @@ import time
 
 from msgspec.structs import replace
 
-from memobeam.commit.repair import needs_rebuild, rebuild, recover
+from memobeam.commit.rebuild import needs_rebuild, rebuild
+from memobeam.commit.repair import recover
 from memobeam.ledger.book import State
 from memobeam.ledger.claims import has_pending_batch, new_token
+from memobeam.ledger.stream_marks import note_stream
 from memobeam.ledger.tally import Tally
 from memobeam.runtime import Runtime
-from memobeam.scan.start import source_name, streams_prefix
-from memobeam.stores.base import Table
 
 REJOIN_SECONDS = 30.0
 
@@ -35,15 +35,22 @@ def open_pipeline(runtime: Runtime) -> State:
         if is_lost:
             if stored and stored.epoch:
                 runtime.notes.append("The target was rebuilt from the store, at no cost.")
-            state.source = state.source or source_name(runtime)
+            state.source = state.source or runtime.source_name
             state.recipe = state.recipe or runtime.recipe.id
             rebuild(runtime, state)
+            index_target(runtime)
         else:
             runtime.target.prepare()
     # A live job opens the pipeline for each change, and these apply to the first alone.
     runtime.job.reset = runtime.job.full_reprocess = False
     recover(runtime)
     return state
+
+
+def index_target(runtime: Runtime) -> None:
+    """Every writer calls this once it has nothing more to write, even if it wrote nothing."""
+    with runtime.target_mutex:
+        runtime.target.build_indexes(runtime.tell)
 
 
 def withdraw_idle_reprocess(runtime: Runtime, tally: Tally) -> None:
@@ -61,9 +68,7 @@ def keep_joined(runtime: Runtime) -> None:
     with runtime.joining:
         if time.monotonic() > runtime.joined + REJOIN_SECONDS:
             _join_pipeline(runtime)
-            runtime.store.put_one(
-                Table.OBJECTS, streams_prefix(runtime) + runtime.recipe.id, repr(time.time()).encode()
-            )
+            note_stream(runtime.book, runtime.recipe.id)
             runtime.joined = time.monotonic()
 
 

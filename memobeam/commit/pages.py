@@ -1,6 +1,4 @@
-"""A commit's page: in the journal while the target may be ahead of the store, then in the feed
-and the audit.
-"""
+"""A commit's page: in the journal while the target may be ahead of the store, then in the feed."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,6 +7,7 @@ from typing import Any
 from memobeam.compute.inputs import field_of
 from memobeam.ledger.book import encode
 from memobeam.ledger.model import AuditEntry, Operation, Page
+from memobeam.ledger.packing import pack
 from memobeam.settings import AuditSettings
 from memobeam.stores.base import Table
 
@@ -28,7 +27,7 @@ def closing_writes(key: str, page: Page, *, announce: bool) -> dict[Table, dict[
     """Repeating them is harmless, since every entry takes the page's own key."""
     writes: dict[Table, dict[str, bytes | None]] = {}
     if page.events:
-        writes = {Table.CHANGES: {key: encode(page)}, Table.AUDIT: {key: encode(audit_entries(page))}}
+        writes = {Table.CHANGES: {key: pack(page)}, Table.AUDIT: {key: encode(audit_entries(page))}}
         if announce:
             writes[Table.OUTBOX] = {key: b""}
     return writes | {Table.JOURNAL: {key: None}}

@@ -99,9 +99,7 @@ def _embedding(
 
 
 def child_items(value: Any, option: bool | str) -> list[Any]:
-    """The value if it is a list; else its list named by `option`; else, for `true`, the one list
-    that it holds.
-    """
+    """The value if it is a list; else its list named by `option`; else, for `true`, its only list."""
     if isinstance(value, dict):
         lists = [item for key, item in value.items() if isinstance(item, list) and option in (True, key)]
         value = lists[0] if len(lists) == 1 else None

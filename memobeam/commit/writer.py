@@ -6,14 +6,15 @@ from collections.abc import Collection, Mapping
 from msgspec.structs import replace
 
 from memobeam.commit.decide import Moment, Update, decide
+from memobeam.commit.outcomes import count_updates, failure_letters
 from memobeam.commit.pages import closing_writes
 from memobeam.commit.render import has_same_embeddings, render
 from memobeam.errors import Stop
 from memobeam.ledger.book import Book, encode, lane_of
-from memobeam.ledger.letters import Letter, decode_letter, renew
+from memobeam.ledger.letters import Letter
 from memobeam.ledger.model import Event, Page, Row
+from memobeam.ledger.packing import pack
 from memobeam.ledger.runs import Run
-from memobeam.ledger.tally import Tally, add_dollars
 from memobeam.ledger.texts import pack_texts
 from memobeam.runtime import Runtime
 from memobeam.stores.base import Table
@@ -54,7 +55,7 @@ def _commit_distinct(runtime: Runtime, works: Collection[Work], run: Run) -> lis
     writes: Writes = {}
     if touching := [update for update in updates.values() if update.touches_target]:
         key = book.new_page_key(run.id)
-        book.store.put_one(Table.JOURNAL, key, encode(_page(touching, run, moment)))
+        book.store.put_one(Table.JOURNAL, key, pack(_page(touching, run, moment)))
         if failures := _write_updates(runtime, touching):
             for record_id, failure in failures.items():
                 update = updates[record_id]
@@ -105,10 +106,7 @@ def write_target(
     texts: Mapping[str, str] | None = None,
     same_embeddings: Collection[str] = (),
 ) -> dict[str, Failure]:
-    """Makes the target agree with these rows, whose lanes the caller holds.
-
-    Returns those that it could not.
-    """
+    """Makes the target agree with these rows, whose lanes the caller holds. Returns those that failed."""
     if not rows:
         return {}
     with runtime.target_mutex:
@@ -116,73 +114,10 @@ def write_target(
         rendered, lost = render(runtime.book, rows, texts, same_embeddings if target.keeps_embeddings else ())
         refused = target.write(rendered, [row.id for row in rows if not row.live])
         if len(refused) >= max(len(rendered), SUSPECT_ROWS) and target.is_empty():
-            raise Stop(
-                f"The target {target.name} refuses every row: "
-                f"{next(iter(refused.values()))} Fix that and rerun."
-            )
+            why = next(iter(refused.values()))
+            raise Stop(f"The target {target.name} refuses every row: {why} Fix that and rerun.")
     failures = {record_id: Failure("store", LOST, transient=True) for record_id in lost}
     return failures | {record_id: Failure("target", error) for record_id, error in refused.items()}
-
-
-def count_updates(updates: Collection[Update]) -> Tally:
-    tally, now = Tally(done=len(updates)), time.time()
-    records = tally.records
-    for update in updates:
-        version, work = update.new_version, update.work
-        if version is None:
-            records.unchanged += work.failure is None and work.action in ("put", "delete")
-            continue
-        if not version.content_hash:
-            records.deleted += 1
-        elif version.change == "create":
-            records.added += 1
-        else:
-            records.updated += 1
-        if work.action == "put":
-            _count_reuse(tally, work)
-            tally.streamed += work.position.origin == "stream"
-        if work.happened and version.change != "recompute":
-            tally.note_delay(now - work.happened)
-    return tally
-
-
-def _count_reuse(tally: Tally, work: Work) -> None:
-    bought = set(work.bought)
-    for name, result in work.results.items():
-        counts = tally.step(name)
-        counts.kept += result.how == "kept"
-        for ref in result.refs:
-            if ref.key in bought:
-                bought.remove(ref.key)
-            else:
-                counts.reused += 1
-                counts.saved = add_dollars(counts.saved, ref.cost)
-
-
-def failure_letters(
-    runtime: Runtime, updates: Collection[Update], run: Run, tally: Tally
-) -> dict[str, Letter]:
-    book = runtime.book
-    letters = {
-        book.key(update.after.id): letter_for(update.work, update.work.failure)
-        for update in updates
-        if update.work.failure and update.after.failing is not update.before.failing
-    }
-    earlier = book.store.get(Table.LETTERS, letters) if letters else {}
-    for key, letter in letters.items():
-        is_new = renew(letter, decode_letter(earlier[key]) if key in earlier else None, run.id)
-        if is_new or (run.kind == "retry" and letter.failure.tried):
-            tally.records.failed += 1
-            if letter.failure.step in runtime.steps.by_name:
-                tally.step(letter.failure.step).failed += 1
-    return letters
-
-
-def letter_for(work: Work, failure: Failure) -> Letter:
-    letter = Letter(work.id, work.position.source, failure, work.line)
-    if work.position.origin != "scan":
-        letter.work = replace(work, previous=None, known=[], results={}, values={}, bought=[], failure=None)
-    return letter
 
 
 def _row_writes(book: Book, updates: Collection[Update], letters: Mapping[str, Letter]) -> Writes:
@@ -196,11 +131,11 @@ def _row_writes(book: Book, updates: Collection[Update], letters: Mapping[str, L
             continue
         key = book.key(after.id)
         is_forgettable = not (after.version or after.failing) and work.position.origin == "scan"
-        rows[key] = None if is_forgettable else encode(after)
+        rows[key] = None if is_forgettable else pack(after)
         if before.failing and not after.failing:
             letter_writes[key] = None
         if before.version and update.new_version:
-            history[book.history_key(after.id, before.version.number)] = encode(before.version)
+            history[book.history_key(after.id, before.version.number)] = pack(before.version)
         is_stored = before.live and before.live.content_hash == work.content_hash and not before.failing
         if work.computable and not is_stored:
             texts[work.content_hash] = work.content

@@ -129,8 +129,7 @@ class BatchQueue:
         try:
             intent.batch_id = api.submit(tag, payloads)
         except Transient:
-            # The batch may exist. Collecting looks for it in the provider's list before anything is
-            # sent again.
+            # The batch may exist. Collecting looks for it in the provider's list before sending it again.
             intent.sender = ""
         except Stop:
             close_intent(store, tag, payloads)

@@ -59,13 +59,8 @@ class Caller:
         patience: float,
         deliver: Callable[[str, Replies], Awaitable[None]],
     ) -> None:
-        self._step, self._budget, self._halt, self._patience, self._deliver = (
-            step,
-            budget,
-            halt,
-            patience,
-            deliver,
-        )
+        self._step, self._budget, self._halt = step, budget, halt
+        self._patience, self._deliver = patience, deliver
         self.counts = StepCounts()
         """Calls, tokens and dollars since the engine last took them."""
         self._queue: deque[tuple[list[Item], float]] = deque()

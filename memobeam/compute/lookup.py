@@ -76,10 +76,7 @@ def _assign_keys(works: list[Work], step: Step) -> dict[str, str]:
 
 
 def light(entry: Entry) -> Entry:
-    """Without its value, for a step whose answers only the target needs.
-
-    The commit reads them from the memo.
-    """
+    """Without its value, where only the target needs that. The commit reads it from the memo."""
     return replace(entry, value=b"")
 
 

@@ -48,16 +48,9 @@ class Memo:
 
     def lookup(self, keys: Collection[str]) -> dict[str, Entry]:
         found = {key: entry for key, entry in self.entries(keys).items() if entry.created >= self.since}
-        if self._standalone and (
-            shared := {key: entry for key, entry in found.items() if not entry.standalone}
-        ):
-            self.store.write(
-                {
-                    Table.MEMO: {
-                        key: encode_entry(replace(entry, standalone=True)) for key, entry in shared.items()
-                    }
-                }
-            )
+        if self._standalone and (unmarked := [key for key, entry in found.items() if not entry.standalone]):
+            marked = {key: encode_entry(replace(found[key], standalone=True)) for key in unmarked}
+            self.store.write({Table.MEMO: marked})
         return found
 
     def values(self, refs: Collection[Ref]) -> dict[tuple[str, int], bytes]:

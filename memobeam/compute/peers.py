@@ -1,6 +1,4 @@
-"""Counts the processes that call one model through this store, so that each takes its share of
-the rate limit.
-"""
+"""Counts the processes that call one model through this store, so that they share its rate limit."""
 
 import threading
 from contextlib import suppress

@@ -11,6 +11,7 @@ from msgspec import Struct
 from memobeam.keys import digest, short_hash
 from memobeam.ledger.claims import Claims, new_token
 from memobeam.ledger.model import Row, Version
+from memobeam.ledger.packing import unpack_row, unpack_version
 from memobeam.stores.base import LEASE_SECONDS, Store, Table, prefix_end
 
 SHARDS = 256
@@ -21,7 +22,6 @@ LANE_PATIENCE = 300.0
 
 T = TypeVar("T")
 encode = msgspec.json.Encoder().encode
-decode_row = msgspec.json.Decoder(Row).decode
 
 
 class State(Struct):
@@ -129,11 +129,11 @@ class Book:
 
     def rows(self, ids: Iterable[str]) -> dict[str, Row]:
         found = self.store.get(Table.ROWS, [self.key(record_id) for record_id in ids])
-        return {row.id: row for row in map(decode_row, found.values())}
+        return {row.id: row for row in map(unpack_row, found.values())}
 
     def rows_in(self, shards: range = range(SHARDS)) -> Iterator[Row]:
         start, stop = self.shard_key(shards[0]), prefix_end(self.shard_key(shards[-1]))
-        return (decode_row(value) for _, value in self.store.between(Table.ROWS, start, stop))
+        return (unpack_row(value) for _, value in self.store.between(Table.ROWS, start, stop))
 
     def live_rows(self) -> Iterator[Row]:
         return (row for row in self.rows_in() if row.live)
@@ -145,14 +145,12 @@ class Book:
         current = {(row.id, row.version.number): row.version for row in rows.values() if row.version}
         keys = {self.history_key(*version): version for version in wanted if version not in current}
         earlier = self.store.get(Table.HISTORY, keys)
-        return current | {
-            keys[key]: msgspec.json.decode(value, type=Version) for key, value in earlier.items()
-        }
+        return current | {keys[key]: unpack_version(value) for key, value in earlier.items()}
 
     def history(self, row: Row) -> list[Version]:
         """Oldest first, ending with the current version."""
         earlier = self.store.scan(Table.HISTORY, self.key(row.id) + "/")
-        versions = [msgspec.json.decode(value, type=Version) for _, value in earlier]
+        versions = [unpack_version(value) for _, value in earlier]
         current = row.version
         return (
             [*(version for version in versions if version.number < current.number), current]

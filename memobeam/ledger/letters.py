@@ -57,10 +57,7 @@ def stored_letters(book: Book, prefix: str | None = None) -> Iterator[tuple[str,
 
 
 def renew(letter: Letter, earlier: Letter | None, run: str) -> bool:
-    """Carries on the count of attempts if the fault is the same as before.
-
-    Returns whether it is a new one.
-    """
+    """Returns whether the fault is a new one. If not, the count of attempts carries on."""
     letter.run, letter.at = run, time.time()
     if earlier is None or _cause(earlier.failure) != _cause(letter.failure):
         return True

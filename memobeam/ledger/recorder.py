@@ -16,9 +16,7 @@ SAVE_SECONDS = 1.0
 
 
 class Recorder:
-    """With an `interval`, as in live and stream modes, a run begins with the first work and ends
-    that long after.
-    """
+    """With an `interval`, as in live mode, a run begins with the first work and lasts that long."""
 
     def __init__(
         self, book: Book, writer: str, begin: Callable[[], Run], *, interval: float | None = None

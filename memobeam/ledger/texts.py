@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Collection
 
-import zstandard
-
 from memobeam.keys import short_hash
+from memobeam.ledger.packing import compress, decompress
 from memobeam.stores.base import Store, Table
 
 
 def pack_texts(texts: dict[str, str]) -> dict[str, bytes]:
-    compress = zstandard.ZstdCompressor(level=1).compress
     return {key: compress(text.encode()) for key, text in texts.items()}
 
 
 def unpack_text(packed: bytes) -> str:
-    return zstandard.decompress(packed).decode()
+    return decompress(packed).decode()
 
 
 def load_texts(store: Store, hashes: Collection[str]) -> dict[str, str]:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from memobeam.config import nearest
 from memobeam.errors import ConfigError, Stop
 from memobeam.runtime import Runtime
-from memobeam.scan.start import Scan, source_name
+from memobeam.scan.start import Scan
 from memobeam.sources.base import Problem, Record
 
 if TYPE_CHECKING:
@@ -36,17 +36,11 @@ class Census(Struct):
             self.other_fields = {*(self.other_fields or ()), *item.found_fields}
 
     def with_plan(self, plan: "ShardPlan") -> "Census":
-        self._add(
-            Census(
-                0,
-                None,
-                len(plan.tasks) + len(plan.reworks),
-                plan.deletes,
-                plan.sighted,
-                plan.blind,
-                plan.index is not None,
-            )
-        )
+        self.tasks += len(plan.tasks) + len(plan.reworks)
+        self.deletes += plan.deletes
+        self.sighted += plan.sighted
+        self.blind |= plan.blind
+        self.changes_index |= plan.index is not None
         return self
 
     def _add(self, other: "Census") -> None:
@@ -81,23 +75,19 @@ def _check_deletes(runtime: Runtime, scan: Scan, deletes: int) -> None:
         return
     share = runtime.config.settings.source.max_deletes
     # Counting stops at the number of rows that would make these deletes unremarkable.
-    enough = (
-        deletes + 1
-        if deletes <= FREE_DELETES
-        else max(deletes + 1, math.ceil(deletes / share))
-        if share
-        else None
-    )
+    enough: int | None = deletes + 1
+    if deletes > FREE_DELETES:
+        enough = max(deletes + 1, math.ceil(deletes / share)) if share else None
     if enough is not None and scan.fewest_rows >= enough:
         return
     rows = sum(1 for _ in islice(runtime.book.live_rows(), enough))
     if enough is None or rows < enough:
         state = runtime.book.state()
         advice = "Check that the source is whole, then rerun with --allow-deletes."
-        if state and state.source != source_name(runtime):
+        if state and state.source != runtime.source_name:
             advice = (
-                f"The pipeline {state.name!r} last read {state.source!r}. "
-                "If this config is for another pipeline, "
-                "give it its own name and target.url. If the source has moved, rerun with --allow-deletes."
+                f"The pipeline {state.name!r} last read {state.source!r}. If this config is for another "
+                "pipeline, give it its own name and target.url. If the source has moved, rerun with "
+                "--allow-deletes."
             )
         raise Stop(f"This run would delete {deletes:,} of {rows:,} rows, so it changed nothing. {advice}")

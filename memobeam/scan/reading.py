@@ -51,9 +51,7 @@ def read_unit(
     keep: Callable[[bytes], Body],
     census: Census,
 ) -> Iterator[tuple[int, Sighting]]:
-    """Yields each sighting with its shard, and leaves in `change` what the store should now hold
-    of the unit.
-    """
+    """Yields each sighting with its shard, and leaves in `change` what to store of the unit."""
     shards = set()
     modified = None
     for item in found:

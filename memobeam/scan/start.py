@@ -1,14 +1,8 @@
-"""The start and the end of a scan, which the local driver and Dataflow's workers share.
-
-A settled pipeline trusts its stored stamps and sightings, and looks only at what changed. A scan unsettles
-it before its first write and settles it after its last. So after a kill, as after a change of settings, the
-next scan is thorough: it reads every unit and every row.
-"""
+"""What a scan must look at. The local driver and Dataflow's workers share this."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -16,14 +10,12 @@ from memobeam.errors import ConfigError
 from memobeam.keys import digest
 from memobeam.ledger.book import State
 from memobeam.ledger.letters import Letter, stored_letters
-from memobeam.ledger.tally import Tally
+from memobeam.ledger.stream_marks import has_notified, stream_recipes
 from memobeam.runtime import Runtime
-from memobeam.stores.base import Table
 from memobeam.work import Work
 
 READER_VERSION = 1
 """Raise it when a reader gives other records for the same bytes, so that every unit is read again."""
-
 
 STREAM_SLACK = 120.0
 """Longer than a stream goes on writing after it last said so."""
@@ -44,26 +36,16 @@ class Scan(Struct):
     """Units that have dead letters of their own."""
     replays: list[Letter] = []
     """Dead letters of the stream that are due another attempt."""
+    refused: set[str] = set()
+    """The memo keys that the dead letters named in a `retry` were refused for."""
 
     def records_after(self, sighted: int) -> int:
-        """`sighted` is the sum of the shards' plans: a change in the number of ids, or in a
-        thorough scan all of them.
-        """
+        """`sighted` is the change in the number of ids, or in a thorough scan all of them."""
         return sighted + (0 if self.thorough else self.records_before)
 
     def replayed_records(self, recipe: str) -> list[Work]:
         works = (letter.work for letter in self.replays if letter.work)
         return [replace(work, position=replace(work.position, recipe=recipe)) for work in works]
-
-
-class Notified(Struct):
-    """An object that a notification had read."""
-
-    at: float
-    ids: list[str]
-
-
-decode_notified = msgspec.json.Decoder(Notified).decode
 
 
 def settings_digest(runtime: Runtime) -> str:
@@ -75,67 +57,51 @@ def plan_scan(
     runtime: Runtime, state: State, only: Collection[str] | None = None, retry: Collection[str] | None = None
 ) -> Scan:
     """`retry` lists the ids of dead letters to attempt again; empty, it means all of them."""
-    book = runtime.book
-    thorough = state.settled != settings_digest(runtime)
-    # A notification changes rows behind the back of the sightings.
-    thorough = thorough or any(
-        book.store.scan(Table.OBJECTS, objects_prefix(runtime, in_source=True), limit=1)
-    )
-    # So does a stream that has not been restarted since the steps changed.
-    streams = {
-        key.rpartition("/")[2]: float(at)
-        for key, at in book.store.scan(Table.OBJECTS, streams_prefix(runtime))
-    }
-    thorough = thorough or any(
-        at + STREAM_SLACK > state.last_thorough
-        for recipe, at in streams.items()
-        if recipe != runtime.recipe.id
-    )
-    scan = Scan(
-        time.time(), thorough, state.records, 0 if thorough or streams else state.records - state.rolled_back
-    )
-    unknown, refused = set(retry or ()), set()
-    for _, letter in stored_letters(book):
+    streams = stream_recipes(runtime.book)
+    thorough = _must_be_thorough(runtime, state, streams)
+    fewest_rows = 0 if thorough or streams else state.records - state.rolled_back
+    scan = Scan(time.time(), thorough, state.records, fewest_rows)
+    unknown = set(retry or ())
+    for _, letter in stored_letters(runtime.book):
         unknown.discard(letter.id)
-        scan.fewest_rows -= 1
-        asked = retry is not None and (not retry or letter.id in retry)
-        is_due = asked or (letter.failure.transient and only is None and retry is None)
-        scan.reread.update(letter.failure.units)
-        if letter.about == "unit":
-            scan.lettered.add(letter.source)
-        if asked and letter.failure.key:
-            refused.update([letter.failure.key, *letter.failure.other_keys])
-        if letter.work or letter.message:
-            if is_due or (letter.work and letter.work.position.recipe != runtime.recipe.id):
-                scan.replays.append(letter)
-        elif is_due:
-            scan.reread.add(letter.source)
-            scan.retried.update([letter.id] if letter.about == "record" else [])
+        if retry is None:
+            is_due = letter.failure.transient and only is None
+        elif (is_due := not retry or letter.id in retry) and letter.failure.key:
+            scan.refused.update([letter.failure.key, *letter.failure.other_keys])
+        _add_letter(scan, letter, runtime.recipe.id, is_due=is_due)
     if unknown:
-        raise ConfigError(
-            f"There is no dead letter for {', '.join(map(repr, sorted(unknown)))}. "
-            "`memobeam failures` lists them."
-        )
+        names = ", ".join(map(repr, sorted(unknown)))
+        raise ConfigError(f"There is no dead letter for {names}. `memobeam failures` lists them.")
     scan.reread.discard("")
-    if retry is not None:
-        runtime.refusals.forget(None if not retry else refused)
     if not thorough and (only is not None or retry is not None):
         scan.only = {*(only or ()), *scan.reread}
     return scan
 
 
-def streams_prefix(runtime: Runtime) -> str:
-    """Under it, for each recipe, when a stream last said that it was using it."""
-    return f"{runtime.book.prefix}streams/"
+def _must_be_thorough(runtime: Runtime, state: State, streams: Mapping[str, float]) -> bool:
+    # A notification changes rows behind the back of the sightings. So does a stream with other steps.
+    return (
+        state.settled != settings_digest(runtime)
+        or has_notified(runtime.book)
+        or any(
+            recipe != runtime.recipe.id and at + STREAM_SLACK > state.last_thorough
+            for recipe, at in streams.items()
+        )
+    )
 
 
-def source_name(runtime: Runtime) -> str:
-    source = runtime.config.settings.source
-    return source.path or source.table or ""
-
-
-def objects_prefix(runtime: Runtime, *, in_source: bool) -> str:
-    return f"{runtime.book.prefix}{'source' if in_source else 'other'}/"
+def _add_letter(scan: Scan, letter: Letter, recipe: str, *, is_due: bool) -> None:
+    scan.fewest_rows -= 1
+    scan.reread.update(letter.failure.units)
+    if letter.about == "unit":
+        scan.lettered.add(letter.source)
+    if letter.work or letter.message:
+        if is_due or (letter.work and letter.work.position.recipe != recipe):
+            scan.replays.append(letter)
+    elif is_due:
+        scan.reread.add(letter.source)
+        if letter.about == "record":
+            scan.retried.add(letter.id)
 
 
 def replayed_works(runtime: Runtime, scan: Scan) -> list[Work]:
@@ -145,46 +111,3 @@ def replayed_works(runtime: Runtime, scan: Scan) -> list[Work]:
 
         works += take_messages(runtime, messages, replay=True)[0]
     return works
-
-
-def clear_replayed(runtime: Runtime, scan: Scan) -> None:
-    """Once their records are stored, drops the letters of the messages that could be read this time."""
-    replayed = {letter.id: letter.at for letter in scan.replays if letter.message}
-    if replayed:
-        letters = stored_letters(runtime.book, f"{runtime.book.prefix}message/")
-        runtime.store.delete(
-            Table.LETTERS, [key for key, letter in letters if replayed.get(letter.id) == letter.at]
-        )
-
-
-def unsettle(runtime: Runtime) -> None:
-    state = runtime.book.state()
-    assert state
-    runtime.book.save_state(
-        replace(state, settled=None, recipe=runtime.recipe.id, source=source_name(runtime))
-    )
-
-
-def settle(runtime: Runtime, scan: Scan, records: int, *, trusted: bool) -> None:
-    book, state = runtime.book, runtime.book.state()
-    assert state
-    state.records = records
-    state.settled = settings_digest(runtime) if trusted else None
-    state.reprocessing = False
-    if scan.thorough:
-        state.last_thorough = scan.started
-    book.save_state(state)
-    clear_replayed(runtime, scan)
-    if scan.thorough:
-        notified = book.store.scan(Table.OBJECTS, objects_prefix(runtime, in_source=True))
-        book.store.delete(
-            Table.OBJECTS, [key for key, value in notified if decode_notified(value).at < scan.started]
-        )
-
-
-def count_unchanged(tally: Tally, held: int, letters: Iterable[Letter]) -> None:
-    """A scan touches only what changed, so the rest is what remains of the `held` ids."""
-    records = tally.records
-    failing = sum(letter.about == "record" and not letter.work and letter.source != "" for letter in letters)
-    waiting = max(0, tally.planned - tally.done)
-    records.unchanged = max(0, held - (records.added + records.updated - tally.streamed) - failing - waiting)

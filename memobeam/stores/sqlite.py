@@ -12,21 +12,19 @@ from memobeam.sqlite import compact, connect, faults, transaction
 from memobeam.stores.base import FORMAT_VERSION, Store, Table, Writes, check_format, prefix_end
 
 APPLICATION_ID = int.from_bytes(b"mmbm")
-# Vectors are 1.5 or 6 KB: pages of 4 KB would be a quarter empty.
-PAGE_SIZE = 2048
 ROWS_PER_STATEMENT = 256
 
 
 class SqliteStore(Store):
     remote = False
 
-    def __init__(self, path: Path, *, create: bool) -> None:
+    def __init__(self, path: Path, *, create: bool, vector_width: int | None = None) -> None:
         self.name = str(path)
         self._path = path
         self._mutex = threading.RLock()
         self._leases: dict[str, sqlite3.Connection] = {}
         with faults(f"the store {path}"):
-            self._db = connect(path, create=create, page_size=PAGE_SIZE)
+            self._db = connect(path, create=create, page_size=page_size_for(vector_width))
             if not self._has_tables():
                 if not create:
                     self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
@@ -138,6 +136,13 @@ class SqliteStore(Store):
             self.end_lease(token)
         with self._reading() as db:
             db.close()
+
+
+def page_size_for(vector_width: int | None) -> int:
+    """A vector should fill whole pages, or be one of many in a page. Otherwise a quarter of it is empty."""
+    if vector_width is None or vector_width % 512 == 0:
+        return 2048
+    return 8192 if vector_width < 512 else 1024
 
 
 def _marks(mark: str, items: Collection[object]) -> str:

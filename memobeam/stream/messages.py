@@ -1,6 +1,4 @@
-"""Turns stream messages into work, and those that cannot be read into dead letters that keep
-their payload.
-"""
+"""Turns stream messages into work, or else into dead letters that keep their payload."""
 
 import time
 from collections.abc import Iterable

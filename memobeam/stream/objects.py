@@ -1,6 +1,4 @@
-"""A Cloud Storage notification is a hint to read its object as it is now, so their order and
-number do not matter.
-"""
+"""A Cloud Storage notification is a hint to read its object as it is now, so order does not matter."""
 
 import time
 from collections.abc import Iterator
@@ -14,9 +12,9 @@ from memobeam.keys import short_hash
 from memobeam.ledger.book import encode
 from memobeam.ledger.letters import Letter, Message
 from memobeam.ledger.model import Position
+from memobeam.ledger.stream_marks import Notified, decode_notified, objects_prefix
 from memobeam.runtime import Runtime
 from memobeam.scan.reconcile import decode_index
-from memobeam.scan.start import Notified, decode_notified, objects_prefix
 from memobeam.scan.units import sighted_shards
 from memobeam.sources import Problem, Record, Source
 from memobeam.stores.base import Table
@@ -56,7 +54,9 @@ def _named(runtime: Runtime, message: Message) -> Named | None:
     if unit is None:
         return None
     name = unit if in_source else url
-    return Named(source, unit, name, objects_prefix(runtime, in_source=in_source) + short_hash(name), message)
+    return Named(
+        source, unit, name, objects_prefix(runtime.book, in_source=in_source) + short_hash(name), message
+    )
 
 
 def _ids_held(runtime: Runtime, objects: list[Named]) -> dict[str, set[str]]:

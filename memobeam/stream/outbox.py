@@ -9,7 +9,7 @@ import msgspec
 from memobeam.errors import Stop
 from memobeam.ledger.book import encode
 from memobeam.ledger.letters import Letter, describe
-from memobeam.ledger.model import Page
+from memobeam.ledger.packing import unpack_page
 from memobeam.ledger.runs import timestamp
 from memobeam.runtime import Runtime
 from memobeam.stores.base import Table
@@ -24,7 +24,8 @@ def send_outbox(runtime: Runtime) -> None:
     book, topic = runtime.book, runtime.config.settings.changes.topic
     assert topic
     for key, _ in book.store.scan(Table.OUTBOX, book.prefix):
-        if page := book.read(Table.CHANGES, key, Page):
+        if packed := book.store.get_one(Table.CHANGES, key):
+            page = unpack_page(packed)
             shared = {"pipeline": book.name, "run": page.run, "at": timestamp(page.at)}
             _publish(
                 topic,

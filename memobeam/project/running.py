@@ -1,28 +1,22 @@
-"""The Python interface. Each method is a command, and returns what that command's --json prints.
-
-This is the one place where the core reaches up to the pipelines, and it does so on first use.
-"""
+"""The part of `Project` that runs the steps, or says what running them would do."""
 
 import threading
 import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from memobeam.control.inspection import Inspection
-from memobeam.control.maintenance import Maintenance
 from memobeam.errors import ConfigError
 from memobeam.job import Job
-from memobeam.ledger.letters import describe, stored_letters
 from memobeam.ledger.runs import Run, report
+from memobeam.project.handle import Handle, Report
 from memobeam.settings import ClassifySettings
 
 Cap = float | Literal["none"] | None
-Report = dict[str, Any]
 
 
-class Project(Inspection, Maintenance):
+class Running(Handle):
     def update(
         self,
         *,
@@ -97,8 +91,7 @@ class Project(Inspection, Maintenance):
         with self._runtime(job) as runtime:
             runtime.recorder.on_end, total.notes = add, runtime.notes
             loop(runtime, stop or threading.Event(), beam_args)
-        # Whatever held it up was waited out or is kept for the next start, and the job ended as it
-        # was asked to.
+        # Whatever held it up was waited out or is kept for the next start, and it ended as it was asked to.
         total.tally.stopped, total.status, total.ended = None, "ok", time.time()
         return report(total)
 
@@ -114,7 +107,7 @@ class Project(Inspection, Maintenance):
         """With `tolerance`, the plan if every classify step had it, and what that would save."""
         from memobeam.planning import plan
 
-        def planned(project: "Project") -> Report:
+        def planned(project: "Running") -> Report:
             job = project._job(
                 "plan",
                 full_reprocess=full_reprocess,
@@ -134,7 +127,7 @@ class Project(Inspection, Maintenance):
         dollars = None if today["cost"] is None else round(today["cost"] - (tolerant["cost"] or 0), 10)
         return tolerant | {"tolerance": {"value": tolerance, "saves_calls": calls, "saves": dollars}}
 
-    def _with_tolerance(self, tolerance: float) -> "Project":
+    def _with_tolerance(self, tolerance: float) -> "Running":
         if not 0 <= tolerance <= 1:
             raise ConfigError(f"--tolerance is {tolerance}. Give a distance from 0 to 1, such as 0.1.")
         settings = self.config.settings
@@ -142,7 +135,7 @@ class Project(Inspection, Maintenance):
             name: replace(step, tolerance=tolerance) if isinstance(step, ClassifySettings) else step
             for name, step in settings.steps.items()
         }
-        return Project(replace(self.config, settings=replace(settings, steps=steps)))
+        return Running(replace(self.config, settings=replace(settings, steps=steps)))
 
     def try_steps(self, sample: int = 20, *, max_cost: Cap = None) -> dict[str, Any]:
         """Old and new answers for a sample, and under "full_run" the plan for the rest."""
@@ -168,38 +161,8 @@ class Project(Inspection, Maintenance):
         with self._runtime(self._job("retry", actor, reason, max_cost=max_cost)) as runtime:
             return report(update(runtime, retry=[ids] if isinstance(ids, str) else ids))
 
-    def drop(self, *, actor: str | None = None, reason: str | None = None) -> Report:
-        from memobeam.pipelines.drop import drop
-
-        with self._runtime(self._job("drop", actor, reason, max_cost="none")) as runtime:
-            return report(drop(runtime))
-
     def launch(self, mode: Literal["batch", "stream"], **options: Any) -> dict[str, Any]:
         """Starts the pipeline on Dataflow. The options are those of `update`."""
         from memobeam.cloud.launch import launch
 
         return launch(self.config, mode, **options)
-
-    def failures(self) -> list[dict[str, Any]]:
-        with self._book() as book:
-            letters = sorted(
-                (letter for _, letter in stored_letters(book)),
-                key=lambda one: (one.source, one.line or 0, one.id),
-            )
-        return [describe(letter) for letter in letters]
-
-    def export(self, *, vectors: bool = False) -> Iterator[dict[str, Any]]:
-        from memobeam.recipe import layout_of
-        from memobeam.targets import export_row, open_target
-
-        with open_target(self.config.settings.target, self.config.folder, layout_of(self.config)) as target:
-            for row in target.rows(vectors=vectors):
-                yield export_row(row, vectors)
-
-    def search(
-        self, text: str, k: int = 10, *, where: Mapping[str, str] | None = None, step: str | None = None
-    ) -> list[dict[str, Any]]:
-        from memobeam.search import search
-
-        with self._runtime(self._job("search")) as runtime:
-            return search(runtime, text, k, where or {}, step)

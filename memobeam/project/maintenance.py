@@ -4,19 +4,17 @@ import math
 from collections.abc import Collection
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from memobeam.errors import ConfigError
-from memobeam.handle import Handle
 from memobeam.ledger.runs import report
+from memobeam.project.handle import Handle, Report
 from memobeam.stores import Table, open_store
 
 if TYPE_CHECKING:
     from memobeam.runtime import Runtime
-
-Report = dict[str, Any]
 
 
 class Maintenance(Handle):
@@ -36,6 +34,12 @@ class Maintenance(Handle):
         reason = reason or (f"Undo the run {run}" if run else f"Undo the operation {op}")
         with self._maintaining("rollback", actor, reason) as runtime:
             return rollback(runtime, run or None, op or None)
+
+    def drop(self, *, actor: str | None = None, reason: str | None = None) -> Report:
+        from memobeam.pipelines.drop import drop
+
+        with self._runtime(self._job("drop", actor, reason, max_cost="none")) as runtime:
+            return report(drop(runtime))
 
     def gc(
         self,
@@ -87,7 +91,7 @@ class Maintenance(Handle):
 
     def doctor(self, *, abandon_batches: bool = False, actor: str | None = None) -> Report:
         """Checks each part, and repairs what it can at no cost. Faults are reported, and never raised."""
-        from memobeam.commit.repair import needs_rebuild
+        from memobeam.commit.rebuild import needs_rebuild
         from memobeam.control.doctor import check_contents, check_setup
         from memobeam.control.doctor_checks import Checks
 
@@ -109,6 +113,7 @@ class Maintenance(Handle):
     def copy_store(self, url: str) -> Report:
         """Copies the whole store to another. A relative path starts at the working folder."""
         from memobeam.control.copy import copy_store
+        from memobeam.recipe import vector_width
 
         with self._book() as book:
             source = book.store
@@ -118,7 +123,7 @@ class Maintenance(Handle):
                 raise ConfigError(
                     f"The store {source.name} has nothing to copy. Run `memobeam update` first."
                 )
-            with open_store(url, Path.cwd()) as destination:
+            with open_store(url, Path.cwd(), vector_width=vector_width(self.config)) as destination:
                 if Path(destination.name).resolve() == Path(source.name).resolve():
                     raise ConfigError(f"{destination.name} is this pipeline's own store. Name another.")
                 return copy_store(source, destination, self.on_notice)

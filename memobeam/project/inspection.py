@@ -1,7 +1,7 @@
 """The part of `Project` that only reads: what ran, what it cost, and why a row says what it does.
 
 None of it builds a step, so it needs no key and none of the user's modules. With `pipeline`, a method reads
-that pipeline of the same store. Imports wait for first use, because every update loads this module.
+that pipeline of the same store.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,8 +10,9 @@ from itertools import islice
 from typing import Any
 
 from memobeam.errors import ConfigError
-from memobeam.handle import Handle
 from memobeam.ledger.book import Book
+from memobeam.ledger.letters import describe, stored_letters
+from memobeam.project.handle import Handle
 
 DEFAULT_LIMIT = 100
 Items = list[dict[str, Any]]
@@ -78,6 +79,14 @@ class Inspection(Handle):
 
         with self._book_of(pipeline) as book:
             return markdown_report(book, *read_feed(book, since, where or {}, with_versions=True))
+
+    def failures(self) -> Items:
+        with self._book() as book:
+            letters = sorted(
+                (letter for _, letter in stored_letters(book)),
+                key=lambda one: (one.source, one.line or 0, one.id),
+            )
+        return [describe(letter) for letter in letters]
 
     def duplicates(self, *, pipeline: str | None = None) -> Items:
         from memobeam.control.catalog import Catalog

@@ -1,12 +1,10 @@
 """A loaded config, and the ways to open what it names."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from memobeam.config import Config
-from memobeam.errors import ConfigError
 from memobeam.job import Job, os_user
 from memobeam.ledger.book import Book
 from memobeam.ledger.tally import Tally
@@ -14,6 +12,8 @@ from memobeam.stores import open_store
 
 if TYPE_CHECKING:
     from memobeam.runtime import Runtime
+
+Report = dict[str, Any]
 
 
 class Handle:
@@ -40,7 +40,4 @@ class Handle:
             yield runtime
 
     def _job(self, kind: str, actor: str | None = None, reason: str | None = None, **options: Any) -> Job:
-        cap = options.get("max_cost")
-        if cap not in (None, "none") and not (isinstance(cap, int | float) and 0 <= cap < math.inf):
-            raise ConfigError(f'The spend cap is {cap!r}. Give dollars, such as 2.5, or "none".')
         return Job(self.config, kind, actor or os_user(), reason, owns_process=self.owns_process, **options)

@@ -1,0 +1,63 @@
+"""Fills a target that is new or lost from the store, at no cost."""
+
+from memobeam.batching import batched
+from memobeam.commit.repair import rewrite
+from memobeam.errors import Stop
+from memobeam.keys import digest
+from memobeam.ledger.book import LANES, State, encode
+from memobeam.ledger.claims import new_token
+from memobeam.ledger.copy_mark import refuse_unfinished_copy
+from memobeam.ledger.letters import stored_letters
+from memobeam.runtime import Runtime
+from memobeam.stores.base import Table
+from memobeam.work import BATCH_RECORDS
+
+
+def _target_identity(runtime: Runtime) -> str:
+    # A target that holds an epoch says for itself whether it is the same one, even if it has moved.
+    return "" if runtime.target.holds_epoch else digest(runtime.config.settings.target)
+
+
+def needs_rebuild(runtime: Runtime, state: State | None) -> bool:
+    """Raises if the target holds rows that this store knows nothing of."""
+    if state is None:
+        refuse_unfinished_copy(runtime.store, runtime.book.name)
+    target = runtime.target
+    epoch = target.epoch() if target.holds_epoch else None
+    if runtime.job.reset:
+        return True
+    is_ours = state and (epoch is None or epoch.startswith(state.family))
+    if not is_ours and not target.is_empty():
+        raise Stop(
+            f"The target {target.name} holds rows that the store {runtime.store.name} has no record of under "
+            f"the name {runtime.book.name!r}, so their answers may have to be bought again. Restore the "
+            "store, or give this pipeline its own target.url, or pass --reset to empty the target and go on."
+        )
+    if state is None or not state.epoch or state.target != _target_identity(runtime):
+        return True
+    if target.holds_epoch and epoch != state.epoch:
+        return True
+    return target.is_empty() and any(row.live and not row.failing for row in runtime.book.rows_in())
+
+
+def rebuild(runtime: Runtime, state: State) -> None:
+    """Needs the pipeline's lock. The epoch is written last, so a rebuild that is cut short starts again."""
+    book, target = runtime.book, runtime.target
+    state.epoch = ""
+    book.save_state(state)
+    target.clear()
+    target.prepare()
+    # What the old target refused, this one may take.
+    refused = {key: letter for key, letter in stored_letters(book) if letter.failure.step == "target"}
+    for letter in refused.values():
+        letter.failure.transient = True
+    book.store.write({Table.LETTERS: {key: encode(letter) for key, letter in refused.items()}})
+    with book.lock_lanes(runtime.claims, range(LANES)):
+        # Clearing leaves a table that the user owns as it was, so there the removals are repeated too.
+        rows = (row for row in book.rows_in() if row.live or (row.version and not target.holds_epoch))
+        for some in batched(rows, BATCH_RECORDS):
+            rewrite(runtime, some)
+    state.epoch, state.target = f"{state.family}-{new_token()}", _target_identity(runtime)
+    if target.holds_epoch:
+        target.set_epoch(state.epoch)
+    book.save_state(state)
