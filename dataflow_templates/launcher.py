@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from memobeam.cli.command import MAX_COST
+from memobeam.cli.command import spend_cap
 from memobeam.cloud.bundle import unpack_bundle
 from memobeam.cloud.launch import BATCH_FLAGS, KINDS
 from memobeam.cloud.workers import prepare_worker
@@ -20,7 +20,7 @@ def template_pipeline(
 ) -> beam.Pipeline:
     parser = ArgumentParser(allow_abbrev=False)
     parser.add_argument("--bundle", required=True)
-    parser.add_argument("--max_cost", type=MAX_COST[1]["type"])
+    parser.add_argument("--max_cost", type=spend_cap)
     parser.add_argument("--actor", default="dataflow")
     parser.add_argument("--reason")
     flags = BATCH_FLAGS if mode == "batch" else ()

@@ -67,14 +67,15 @@ def load_config(path: str | Path) -> Config:
 
 def parse_config(text: str, path: Path) -> Config:
     try:
-        settings = _convert_settings(tomllib.loads(unicodedata.normalize("NFC", text)))
+        table = tomllib.loads(unicodedata.normalize("NFC", text))
+        settings = _convert_settings(table)
         _check(settings)
     except tomllib.TOMLDecodeError as error:
         hint = " Text needs straight quotes, and a Windows path needs 'single' ones or forward slashes."
         raise ConfigError(f"{path} is not valid TOML: {error}.{hint}") from None
     except ConfigError as error:
         raise ConfigError(f"{path}: {error}") from None
-    return Config(path, _keep_needed_fields(settings))
+    return Config(path, _keep_needed_fields(settings, table.get("audit", {}).values()))
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
@@ -148,8 +149,8 @@ def _check(settings: Settings) -> None:
             )
 
 
-def _keep_needed_fields(settings: Settings) -> Settings:
-    """A field that a step or the audit reads is kept, whatever `source.fields` lists."""
+def _keep_needed_fields(settings: Settings, audited: Iterable[str]) -> Settings:
+    """A field that a step reads or [audit] names is kept, whatever `source.fields` lists."""
     if settings.source.fields is None:
         return settings
     needed = list(settings.source.fields)
@@ -157,8 +158,5 @@ def _keep_needed_fields(settings: Settings) -> Settings:
         provided = {"id", "source", "content", *settings.steps} - {name}
         needed += [field for field in step.inputs if field not in provided]
         needed += [EDIT_INTENT] * getattr(step, "trust_edit_intent", False)
-    audit = settings.audit
-    needed += filter(
-        None, [audit.op_id, audit.op_type, audit.op_summary, audit.actor, audit.workspace, audit.archived]
-    )
+    needed += sorted(filter(None, audited))
     return replace(settings, source=replace(settings.source, fields=list(dict.fromkeys(needed))))

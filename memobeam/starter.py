@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from memobeam.config import parse_config
+from memobeam.config import load_config, parse_config
 from memobeam.errors import ConfigError
 from memobeam.recipe import build_steps
 from memobeam.sources.survey import survey
@@ -63,6 +63,7 @@ def init(
     found = survey(source, Path.cwd())
     is_relative = "://" not in source and not os.path.isabs(os.path.expanduser(source))
     name = _own_name(config)
+    topic = CLASSIFY.format(model=_toml(classify or "local"), labels=_toml(list(labels))) if labels else ""
     text = TEMPLATE.format(
         name=f"name = {_toml(name)}\n" if name else "",
         target_header="[target]" if name else "# [target]",
@@ -70,9 +71,7 @@ def init(
         path=_toml(Path(os.path.relpath(source, config.parent)).as_posix() if is_relative else source),
         content=_field("content", found.content, found.content_candidates, "the field that holds the text"),
         id=_field("id", found.id, found.id_candidates, "the field that names a record"),
-        classify=CLASSIFY.format(model=_toml(classify or "local"), labels=_toml(list(labels)))
-        if labels
-        else "",
+        classify=topic,
         embed=_toml(embed or "local"),
     )
     build_steps(parse_config(text, config))
@@ -86,10 +85,18 @@ def init(
 
 def _own_name(config: Path) -> str | None:
     """With the default name and target, a second config in a folder would replace the first one's rows."""
-    if config.name == "memobeam.toml" or not config.with_name("memobeam.toml").exists():
+    if not any(_is_config(path) for path in config.parent.glob("*.toml") if path != config):
         return None
     name = re.sub(r"\W", "_", config.stem)[:63]
     return "main_2" if name == "main" else name
+
+
+def _is_config(path: Path) -> bool:
+    try:
+        load_config(path)
+    except ConfigError:
+        return path.name == "memobeam.toml"
+    return True
 
 
 def _toml(value: str | list[str]) -> str:

@@ -20,15 +20,15 @@ COMMANDS = [
     *maintenance_commands.COMMANDS,
     *cloud_commands.COMMANDS,
 ]
+BEAM_COMMANDS = ("update", "stream", "launch")
 STATUSES = (
-    "Exit status: 0 done; 1 done, with new dead letters; 2 wrong usage or configuration; 3 stopped early, "
-    "progress kept."
+    "Exit status: 0 done; 1 done, with new dead letters; 2 wrong usage or configuration; "
+    "3 stopped early, progress kept."
 )
 
 
 def main() -> NoReturn:
-    # Python's default collects some thousands of times while Beam and the SDKs are imported, and
-    # finds nothing.
+    # By default Python collects thousands of times while Beam and the SDKs are imported, and finds nothing.
     gc.set_threshold(200_000, 20, 100)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     status = run(sys.argv[1:])
@@ -38,16 +38,11 @@ def main() -> NoReturn:
 
 
 def run(words: Sequence[str]) -> int:
-    split = (
-        words.index("--")
-        if "--" in words and {"update", "stream", "launch"} & {*words[: words.index("--")]}
-        else len(words)
-    )
-    args = Namespace(config="memobeam.toml", json="--json" in words[:split])
+    words, beam_args = _split_off_beam_args(words)
+    args = Namespace(config="memobeam.toml", json="--json" in words, beam_args=beam_args)
     output = sys.stdout
     try:
-        build_parser().parse_args(words[:split] or ["--help"], args)
-        args.beam_args = list(words[split + 1 :])
+        build_parser().parse_args(words or ["--help"], args)
         command: Command = args.command
         # A user's own step may print, and standard output is for the result alone.
         with redirect_stdout(sys.stderr), ExitStack() as args.closing:
@@ -68,6 +63,14 @@ def run(words: Sequence[str]) -> int:
         # Python's own status for this is 1, which here means that the work is done.
         sys.excepthook(type(error), error, error.__traceback__)
         return _fail("That is a bug in memobeam; please report it. What was done is kept.", 3, args)
+
+
+def _split_off_beam_args(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
+    """In other commands, `--` comes before an id or a query that starts with a dash."""
+    names = {command.name for command in COMMANDS}
+    if "--" in words and next((word for word in words if word in names), None) in BEAM_COMMANDS:
+        return words[: words.index("--")], words[words.index("--") + 1 :]
+    return words, []
 
 
 class _Parser(ArgumentParser):

@@ -3,7 +3,17 @@
 from argparse import Namespace
 from typing import Any
 
-from memobeam.cli.command import ACTOR, MAX_COST, REASON, Command, flag, option, project
+from memobeam.cli.command import (
+    ACTOR,
+    ALLOW_DELETES,
+    FULL_REPROCESS,
+    MAX_COST,
+    REASON,
+    RESET,
+    Command,
+    option,
+    project,
+)
 
 PASSED_ON = ("max_cost", "allow_deletes", "full_reprocess", "reset", "actor", "reason", "beam_args")
 
@@ -18,9 +28,9 @@ COMMANDS = [
         "start the pipeline on Dataflow from its Flex Template; Beam's own options follow --",
         [
             option("mode", choices=["batch", "stream"], help="one update, or serve the subscription"),
-            flag("--full-reprocess", help="batch: recompute every answer, and pay for it"),
-            flag("--allow-deletes", help="batch: go ahead with deleting many rows, or all"),
-            flag("--reset", help="batch: rebuild the target from the memo"),
+            FULL_REPROCESS,
+            ALLOW_DELETES,
+            RESET,
             MAX_COST,
             ACTOR,
             REASON,

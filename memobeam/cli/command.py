@@ -32,7 +32,7 @@ def flag(*flags: str, help: str) -> Option:
     return option(*flags, action="store_true", help=help)
 
 
-def _cap(text: str) -> float | str:
+def spend_cap(text: str) -> float | str:
     try:
         return text if text == "none" else float(text.removeprefix("$"))
     except ValueError:
@@ -47,8 +47,13 @@ def _condition(text: str) -> tuple[str, str]:
 
 
 QUIET = flag("-q", "--quiet", help="print nothing but errors")
+RESET = flag("--reset", help="empty the target, and rebuild it from the store")
+FULL_REPROCESS = flag("--full-reprocess", help="recompute every answer, and pay for it")
+ALLOW_DELETES = flag("--allow-deletes", help="go ahead with deleting many rows, or all")
 FORCE = flag("-f", "--force", help="do not ask first")
-MAX_COST = option("--max-cost", type=_cap, metavar="USD", help='the spend cap, or "none" (default: 10)')
+MAX_COST = option(
+    "--max-cost", type=spend_cap, metavar="USD", help='the spend cap, or "none" (default: max_cost, or 10)'
+)
 ACTOR = option("--actor", metavar="NAME", help="who is doing this, for the audit (default: the OS user)")
 REASON = option("--reason", metavar="TEXT", help="why, for the audit")
 WHERE = option(

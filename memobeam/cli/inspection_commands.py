@@ -1,6 +1,5 @@
 """The commands that read the store, and the web page."""
 
-import sys
 from argparse import Namespace
 from typing import Any
 
@@ -27,9 +26,8 @@ def _changes(args: Namespace) -> Any:
 def _ui(args: Namespace) -> dict[str, str]:
     from memobeam.ui.server import serve
 
-    return {
-        "url": serve(project(args).config, args.port, lambda line: print(line, file=sys.stderr, flush=True))
-    }
+    loaded = project(args)
+    return {"url": serve(loaded.config, args.port, loaded.on_notice)}
 
 
 COMMANDS = [

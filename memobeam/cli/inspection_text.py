@@ -1,21 +1,13 @@
 """What the reading commands print for people."""
 
-import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from memobeam.cli.text import dollars, one_line, table
+from memobeam.cli.text import table
+from memobeam.control.wording import brief, describe_counts, dollars, moment, one_line, step_changes
 
 Items = list[dict[str, Any]]
 NO_RUNS = "Nothing has run yet. Run `memobeam update`."
-
-
-def moment(stamp: str) -> str:
-    return stamp[:19].replace("T", " ")
-
-
-def brief(value: Any, width: int = 60) -> str:
-    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), width)
 
 
 def _table_or(empty: str, header: list[str], rows: Iterable[list[Any]]) -> Iterable[str]:
@@ -43,8 +35,6 @@ def show_pipelines(pipelines: Items) -> Iterable[str]:
 
 
 def show_runs(reports: Items) -> Iterable[str]:
-    from memobeam.control.run_reports import describe_counts
-
     return _table_or(
         NO_RUNS,
         ["run", "kind", "status", "seconds", "records", "cost", "saved", "by"],
@@ -133,18 +123,11 @@ def show_pipeline(pipeline: dict[str, Any]) -> Iterator[str]:
         yield "\n`memobeam show --diff OLD NEW` compares two versions."
 
 
-def step_changes(changes: Items) -> str:
-    described = (
-        f"{change['step']}: {', '.join(change['settings']) or change['change']}" for change in changes
-    )
-    return "; ".join(described) or "a full reprocess"
-
-
 def show_record(record: dict[str, Any]) -> Iterator[str]:
     if diff := record.get("diff"):
         yield f"{one_line(record['id'])}, from version {diff['from']} to version {diff['to']}:"
         yield from diff["text"] or ["The text is the same."]
-        yield from field_changes(diff["fields"] | diff["steps"], 200)
+        yield from _field_changes(diff["fields"] | diff["steps"], 200)
         return
     yield one_line(f"{record['id']} ({record['status']}), from {record['source'] or 'no source'}", 400)
     if failure := record["failure"]:
@@ -168,7 +151,7 @@ def show_record(record: dict[str, Any]) -> Iterator[str]:
                     one["run"],
                     one_line(one["run_by"] or ""),
                     "; ".join(
-                        ["rollback"] * (one["restored_from"] is not None) + field_changes(one["changed"], 24)
+                        ["rollback"] * (one["restored_from"] is not None) + _field_changes(one["changed"], 24)
                     ),
                 ]
                 for one in record["history"]
@@ -189,7 +172,7 @@ def _show_lineage(name: str, step: dict[str, Any]) -> Iterator[str]:
         yield f"  the model saw an earlier text, {step['kept_from'][:12]}"
 
 
-def field_changes(changed: dict[str, Any], width: int) -> list[str]:
+def _field_changes(changed: dict[str, Any], width: int) -> list[str]:
     return [
         f"{one_line(name)}: {brief(pair['old'], width)} → {brief(pair['new'], width)}"
         for name, pair in changed.items()

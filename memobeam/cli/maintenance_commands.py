@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from memobeam.cli.command import ACTOR, FORCE, REASON, Command, confirm, flag, option, project, run_status
-from memobeam.cli.text import one_line, show_report
+from memobeam.cli.report_text import show_report
+from memobeam.control.wording import named_counts, one_line
 
 Report = dict[str, Any]
 
@@ -15,13 +16,6 @@ WHY_LEFT = {
     "history_freed": "their earlier version has been freed or forgotten",
     "refused": "the target refuses them, or the store has lost a part of them",
 }
-
-
-def _counts(counts: dict[str, int]) -> str:
-    return (
-        ", ".join(f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items() if count)
-        or "nothing"
-    )
 
 
 def _ending(report: Report) -> Iterator[str]:
@@ -56,21 +50,20 @@ def _gc(args: Namespace) -> Report:
 
 
 def _show_gc(report: Report) -> Iterator[str]:
-    yield f"{'It would free' if report['dry_run'] else 'Freed'} {_counts(report['freed'])}."
+    yield f"{'It would free' if report['dry_run'] else 'Freed'} {named_counts(report['freed'])}."
     yield from _ending(report)
 
 
 def _forget(args: Namespace) -> Report:
     loaded = project(args)
-    confirm(
-        args, f"Erase {one_line(', '.join(map(repr, args.ids)), 200)} for good? This cannot be rolled back."
-    )
+    ids = one_line(", ".join(map(repr, args.ids)), 200)
+    confirm(args, f"Erase {ids} for good? This cannot be rolled back.")
     return loaded.forget(args.ids, actor=args.actor, reason=args.reason)
 
 
 def _show_forget(report: Report) -> Iterator[str]:
     if report["forgotten"]:
-        yield f"Erased {', '.join(map(one_line, report['forgotten']))} ({_counts(report['erased'])})."
+        yield f"Erased {', '.join(map(one_line, report['forgotten']))} ({named_counts(report['erased'])})."
     yield from _ending(report)
 
 

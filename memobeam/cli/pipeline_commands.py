@@ -8,10 +8,13 @@ from typing import Any
 
 from memobeam.cli.command import (
     ACTOR,
+    ALLOW_DELETES,
     FORCE,
+    FULL_REPROCESS,
     MAX_COST,
     QUIET,
     REASON,
+    RESET,
     WHERE,
     Command,
     confirm,
@@ -20,11 +23,13 @@ from memobeam.cli.command import (
     project,
     run_status,
 )
-from memobeam.cli.text import dollars, one_line, show_report, table
+from memobeam.cli.report_text import show_report
+from memobeam.cli.text import table
+from memobeam.control.wording import dollars, one_line
 
 SCAN_OPTIONS = [
-    flag("--full-reprocess", help="recompute every answer, and pay for it"),
-    flag("--allow-deletes", help="go ahead with deleting many rows, or all"),
+    FULL_REPROCESS,
+    ALLOW_DELETES,
     flag("--batch-api", help="use the providers' batch APIs: half the price, within a day"),
     MAX_COST,
 ]
@@ -106,10 +111,8 @@ def _show_hits(hits: list[dict[str, Any]]) -> Iterator[str]:
 
 def _show_failures(letters: list[dict[str, Any]]) -> Iterator[str]:
     for letter in letters:
-        yield (
-            f"{one_line(letter['id'])} ({letter['source'] or 'removed'}), at {letter['step']}, attempts: "
-            f"{letter['attempts']}"
-        )
+        place = f"{one_line(letter['id'])} ({letter['source'] or 'removed'})"
+        yield f"{place}, at {letter['step']}, attempts: {letter['attempts']}"
         yield f"  {letter['error']}"
     if not letters:
         yield "No dead letters."
@@ -140,7 +143,7 @@ COMMANDS = [
         "bring the target level with the source; Beam's own options follow --",
         [
             flag("-L", "--live", help="keep watching the source"),
-            flag("--reset", help="rebuild the target from the memo"),
+            RESET,
             *SCAN_OPTIONS,
             flag("--no-wait", help="with --batch-api: send the batches, and leave them for a later update"),
             ACTOR,
@@ -192,7 +195,7 @@ COMMANDS = [
             option("text", nargs="+", metavar="TEXT", help="a question, or a few words"),
             option("-k", type=int, default=10, metavar="N", help="how many (default: 10)"),
             WHERE,
-            option("--step", help="which embed step (default: the first)"),
+            option("--step", metavar="NAME", help="which embed step (default: the first)"),
         ],
         lambda args: project(args).search(
             " ".join(args.text), args.k, where=dict(args.where), step=args.step

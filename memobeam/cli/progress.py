@@ -4,7 +4,8 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from memobeam.cli.text import dollars, printable
+from memobeam.cli.text import printable
+from memobeam.control.wording import dollars
 
 if TYPE_CHECKING:
     from memobeam.ledger.tally import Tally

@@ -11,13 +11,13 @@ from memobeam.cloud.checks import missing_settings
 from memobeam.cloud.workers import checked_files, with_bundle
 from memobeam.config import Config
 from memobeam.errors import ConfigError
-from memobeam.handle import Handle
-from memobeam.job import Job
+from memobeam.job import Job, os_user
 
 KINDS = {"batch": "update", "stream": "stream"}
 """Each template, and the kind of run that it records."""
 BATCH_FLAGS = ("allow_deletes", "full_reprocess", "reset")
 LAUNCH_SECONDS = 120
+CONSOLE = "https://console.cloud.google.com/dataflow/jobs"
 
 
 def template_url(config: Config, mode: str) -> str:
@@ -39,8 +39,8 @@ def launch(
     """Returns once Dataflow has the job: its id, name and console URL, and how to start it again."""
     if mode not in KINDS:
         raise ConfigError(f"There is no template {mode!r}. Launch batch or stream.")
-    flags = dict(zip(BATCH_FLAGS, (allow_deletes, full_reprocess, reset), strict=True))
-    job = Handle(config)._job(KINDS[mode], actor, reason, max_cost=max_cost, **flags)
+    flags: dict[str, Any] = dict(zip(BATCH_FLAGS, (allow_deletes, full_reprocess, reset), strict=True))
+    job = Job(config, KINDS[mode], actor or os_user(), reason, max_cost=max_cost, **flags)
     reasons = [*missing_settings(config.settings, "project", "region", "bucket"), *_misuses(job, beam_args)]
     files, template = checked_files(job, reasons), template_url(config, mode)
     with stored_object(template, "Publish the templates with `make template`.") as blob:
@@ -56,13 +56,10 @@ def launch(
         },
     )
     cloud = config.settings.dataflow
-    url = (
-        f"https://console.cloud.google.com/dataflow/jobs/{cloud.region}/{started.id}?project={cloud.project}"
-    )
     return {
         "job": started.id,
         "name": started.name,
-        "url": url,
+        "url": f"{CONSOLE}/{cloud.region}/{started.id}?project={cloud.project}",
         "template": template,
         "parameters": parameters,
     }

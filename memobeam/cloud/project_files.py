@@ -60,10 +60,8 @@ class ProjectFiles:
 
     def _imported_modules(self) -> Iterator[Path]:
         for name, module in list(sys.modules.items()):
-            file, stem = (
-                getattr(module, "__dict__", {}).get("__file__"),
-                self._folder / name.replace(".", "/"),
-            )
+            file = getattr(module, "__dict__", {}).get("__file__")
+            stem = self._folder / name.replace(".", "/")
             if name.partition(".")[0] != "memobeam" and file in (f"{stem}.py", str(stem / "__init__.py")):
                 yield Path(file)
 

@@ -9,7 +9,8 @@ from msgspec.structs import asdict
 
 from memobeam.config import nearest
 from memobeam.control.feed import run_of
-from memobeam.control.run_reports import describe_counts, stored_runs
+from memobeam.control.run_reports import stored_runs
+from memobeam.control.wording import describe_counts
 from memobeam.errors import ConfigError
 from memobeam.ledger.book import Book
 from memobeam.ledger.model import AuditEntry

@@ -7,11 +7,10 @@ from typing import Any
 
 import msgspec
 
-from memobeam.control.feed import horizon, pages_between
-from memobeam.control.gc_history import last_pruned
-from memobeam.control.gc_usage import decode_page
+from memobeam.control.feed import horizon, last_pruned, pages_between
 from memobeam.ledger.book import Book, encode
 from memobeam.ledger.model import Row
+from memobeam.ledger.packing import unpack_page
 from memobeam.ledger.texts import pack_texts, unpack_text
 from memobeam.stores.base import Table, prefix_end
 
@@ -64,11 +63,12 @@ class Catalog:
         return [{"content_hash": content, "ids": ids} for _, ids, content in ordered]
 
 
-def save_snapshot(book: Book) -> None:
-    """Stands in for the part of the feed that `gc` has pruned.
+def count_rows(book: Book) -> int:
+    return len(Catalog().refreshed(book).ids)
 
-    `forget` renews it, to leave no hash behind.
-    """
+
+def save_snapshot(book: Book) -> None:
+    """Stands in for the part of the feed that `gc` has pruned. `forget` renews it, to erase hashes."""
     if last_pruned(book):
         cursor = horizon(book).key
         snapshot = encode([cursor, _entries_of(book.rows_in())]).decode()
@@ -95,5 +95,5 @@ def _entries_of(rows: Iterable[Row]) -> Entries:
 
 def _unsettled(book: Book) -> Entries:
     """A killed run may have stored rows whose page is still in the journal."""
-    pages = (decode_page(value) for _, value in book.store.scan(Table.JOURNAL, book.prefix))
+    pages = (unpack_page(value) for _, value in book.store.scan(Table.JOURNAL, book.prefix))
     return _entries_of(book.rows({event.id for page in pages for event in page.events}).values())

@@ -13,17 +13,9 @@ import msgspec
 from memobeam.batching import batched, batched_by_size
 from memobeam.compute.batches import close_intent, stored_intents
 from memobeam.compute.memo import slot
-from memobeam.control.gc import decode_entry
-from memobeam.control.gc_usage import (
-    EXTRACTED,
-    Usage,
-    batch_payloads,
-    decoding,
-    extracted_hashes,
-    pipeline_names,
-    pipelines_locked,
-    rows_locked,
-)
+from memobeam.control.locks import pipelines_locked, rows_locked
+from memobeam.control.pipeline_versions import pipeline_names
+from memobeam.control.usage import EXTRACTED, Usage, batch_payloads, decode_entry, decoding, extracted_hashes
 from memobeam.errors import ConfigError, Stop
 from memobeam.ledger.book import State
 from memobeam.ledger.claims import BATCH_HOLDER, Claims

@@ -9,8 +9,7 @@ from memobeam.config import Config
 from memobeam.control.doctor_checks import Checks, some_of
 from memobeam.control.doctor_store import RowCheck, check_file
 from memobeam.control.doctor_target import TargetCheck
-from memobeam.control.gc import DAY
-from memobeam.control.gc_usage import batch_payloads
+from memobeam.control.usage import batch_payloads
 from memobeam.errors import MemobeamError, Stop
 from memobeam.job import Job
 from memobeam.ledger.audit import record_operation
@@ -103,7 +102,7 @@ def _check_batches(checks: Checks, runtime: Runtime, repairs: list[str], *, aban
 
 
 def _why_uncollectable(intent: Intent, runtime: Runtime) -> str | None:
-    if time.time() > intent.created + BATCH_DAYS * DAY:
+    if time.time() > intent.created + BATCH_DAYS * 24 * 3600:
         return f"It is over {BATCH_DAYS} days old."
     if intent.pipeline != runtime.book.name:
         return None

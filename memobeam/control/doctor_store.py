@@ -8,26 +8,26 @@ from functools import partial
 from pathlib import Path
 
 import msgspec
-import zstandard
 from msgspec.structs import replace
 
 from memobeam.batching import batched
+from memobeam.commit.outcomes import letter_for
 from memobeam.commit.repair import stored_works
-from memobeam.commit.writer import LOST, letter_for
+from memobeam.commit.writer import LOST
 from memobeam.compute.memo import slot
 from memobeam.control.doctor_checks import some_of
-from memobeam.control.gc import decode_entry
-from memobeam.control.gc_usage import decode_page, decode_version
 from memobeam.control.source_lookup import records_in_source
+from memobeam.control.usage import decode_entry
 from memobeam.errors import MemobeamError, Stop
 from memobeam.keys import content_hash
-from memobeam.ledger.book import decode_row, encode, lane_of
+from memobeam.ledger.book import encode, lane_of
 from memobeam.ledger.letters import Letter, decode_letter, renew
 from memobeam.ledger.model import Row, Version
+from memobeam.ledger.packing import pack, unpack_page, unpack_row, unpack_version
 from memobeam.ledger.texts import pack_texts, unpack_text
 from memobeam.runtime import Runtime
 from memobeam.scan.reconcile import decode_index
-from memobeam.scan.start import unsettle
+from memobeam.scan.settling import unsettle
 from memobeam.scan.units import UnitShard
 from memobeam.sqlite import ADVICE, faults
 from memobeam.stores.base import Store, Table
@@ -36,14 +36,14 @@ from memobeam.work import BATCH_RECORDS, Failure
 DECODERS: dict[Table, Callable[[bytes], object]] = {
     Table.UNITS: partial(msgspec.msgpack.decode, type=UnitShard),
     Table.SIGHTINGS: decode_index,
-    Table.ROWS: decode_row,
-    Table.HISTORY: decode_version,
-    Table.JOURNAL: decode_page,
-    Table.CHANGES: decode_page,
+    Table.ROWS: unpack_row,
+    Table.HISTORY: unpack_version,
+    Table.JOURNAL: unpack_page,
+    Table.CHANGES: unpack_page,
     Table.LETTERS: decode_letter,
 }
 NO_TEXT = "Its text is missing from the store. Send the record again with a higher ordinal, or forget it."
-UNREADABLE = (msgspec.DecodeError, zstandard.ZstdError, UnicodeDecodeError)
+UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 
 def check_file(store: Store) -> None:
@@ -118,7 +118,7 @@ class RowCheck:
         if table in (Table.UNITS, Table.SIGHTINGS):
             writes = dict.fromkeys(keys)
         elif table is Table.ROWS:
-            writes = {key: encode(row) for key in keys if (row := self._blank_row(key))}
+            writes = {key: pack(row) for key in keys if (row := self._blank_row(key))}
         if writes:
             unsettle(self._runtime)
             self._store.write({table: writes})
@@ -221,5 +221,5 @@ class RowCheck:
         renew(letter, None, runtime.recorder.begin().id)
         # No update would touch a rolled-back version, and this one cannot be kept.
         stale = replace(row, version=replace(row.version, restored_from=None), failing=row.seen)
-        self._store.write({Table.LETTERS: {key: encode(letter)}, Table.ROWS: {key: encode(stale)}})
+        self._store.write({Table.LETTERS: {key: encode(letter)}, Table.ROWS: {key: pack(stale)}})
         self._reopened.append(row.id)

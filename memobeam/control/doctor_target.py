@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from memobeam.batching import batched
 from memobeam.commit.opening import open_pipeline
+from memobeam.commit.rebuild import needs_rebuild, rebuild
 from memobeam.commit.render import render
-from memobeam.commit.repair import needs_rebuild, rebuild, rewrite
+from memobeam.commit.repair import rewrite
 from memobeam.control.doctor_checks import some_of
-from memobeam.control.gc import is_dropped
+from memobeam.control.run_reports import is_dropped
 from memobeam.errors import Stop
 from memobeam.keys import canonical_json
 from memobeam.ledger.book import lane_of

@@ -4,13 +4,12 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from memobeam.batching import batched
-from memobeam.control.gc_history import last_pruned
-from memobeam.control.gc_usage import decode_page
 from memobeam.control.run_reports import stored_runs
 from memobeam.control.version_values import version_matches
 from memobeam.errors import ConfigError
 from memobeam.ledger.book import Book
 from memobeam.ledger.model import Event, Page, Version
+from memobeam.ledger.packing import unpack_page
 from memobeam.ledger.runs import open_runs, timestamp
 from memobeam.stores.base import Table, prefix_end
 
@@ -35,6 +34,15 @@ def run_of(key: str) -> str:
     return key.split("/")[1]
 
 
+def pruned_key(book: Book) -> str:
+    return f"{book.prefix}pruned"
+
+
+def last_pruned(book: Book) -> str:
+    """The last run whose changes are gone from the feed."""
+    return (book.store.get_one(Table.VIEWS, pruned_key(book)) or b"").decode()
+
+
 def horizon(book: Book) -> Horizon:
     store = book.store
     # The newest run is read first, so that one which begins meanwhile falls beyond the horizon.
@@ -50,7 +58,7 @@ def horizon(book: Book) -> Horizon:
 def pages_between(book: Book, start: str, stop: str, **order: Any) -> Iterator[Page]:
     if start < stop:
         yield from (
-            decode_page(value) for _, value in book.store.between(Table.CHANGES, start, stop, **order)
+            unpack_page(value) for _, value in book.store.between(Table.CHANGES, start, stop, **order)
         )
 
 
@@ -112,8 +120,12 @@ def _matches(book: Book, change: Changed, where: Mapping[str, str]) -> bool:
     return any(version and version_matches(book, change.event.id, version, where) for version in versions)
 
 
+def operation_id(page: Page, event: Event) -> str:
+    """A change that names no operation goes under its run's id."""
+    return (event.op and event.op.op_id) or page.run
+
+
 def describe_event(page: Page, event: Event) -> dict[str, Any]:
-    op = event.op
     return {
         "id": event.id,
         "change": event.change,
@@ -121,6 +133,6 @@ def describe_event(page: Page, event: Event) -> dict[str, Any]:
         "at": timestamp(page.at),
         "version": event.number,
         "removed": not event.content_hash,
-        "op_id": (op and op.op_id) or page.run,
-        "actor_id": (op and op.actor_id) or page.actor,
+        "op_id": operation_id(page, event),
+        "actor_id": (event.op and event.op.actor_id) or page.actor,
     }

@@ -10,17 +10,16 @@ from memobeam.compute.batches import stored_intents
 from memobeam.compute.lookup import apply_outcomes, look_up
 from memobeam.compute.memo import slot
 from memobeam.control.catalog import save_snapshot
-from memobeam.control.gc import decode_entry
-from memobeam.control.gc_usage import EXTRACTED, Usage, decoding, extracted_hashes, names_used_by
 from memobeam.control.source_lookup import records_in_source, sighted_in
+from memobeam.control.usage import EXTRACTED, Usage, decode_entry, decoding, extracted_hashes, names_used_by
 from memobeam.errors import ConfigError, Stop
 from memobeam.ledger.audit import record_operation
-from memobeam.ledger.book import encode
 from memobeam.ledger.letters import Letter, stored_letters
 from memobeam.ledger.model import Event, Origin, Page, Position, Row, Version
 from memobeam.ledger.order import highest_ordinal
+from memobeam.ledger.packing import pack
 from memobeam.runtime import Runtime
-from memobeam.scan.start import unsettle
+from memobeam.scan.settling import unsettle
 from memobeam.settings import SourceSettings
 from memobeam.sources import parse_message
 from memobeam.stores.base import Table
@@ -151,7 +150,7 @@ class Eraser:
         tombstones = [_tombstone(row, page, runtime.recipe.id) for row in rows]
         page.events = [Event(row.id, row.version.number, "archive", "") for row in tombstones if row.version]
         key = book.new_page_key(run.id)
-        self._store.put_one(Table.JOURNAL, key, encode(page))
+        self._store.put_one(Table.JOURNAL, key, pack(page))
         self._blank_marked_rows([row.id for row in rows if row.version])
         rewrite(runtime, tombstones)
         if kept := [row.id for row in runtime.target.rows([row.id for row in rows])]:
@@ -162,9 +161,9 @@ class Eraser:
         closing = closing_writes(key, page, announce=bool(runtime.config.settings.changes.topic))
         closing.pop(Table.AUDIT, None)
         last = {
-            book.history_key(row.id, row.version.number): encode(row.version) for row in rows if row.version
+            book.history_key(row.id, row.version.number): pack(row.version) for row in rows if row.version
         }
-        stored = {book.key(row.id): encode(row) for row in tombstones}
+        stored = {book.key(row.id): pack(row) for row in tombstones}
         self._store.write({Table.HISTORY: last, Table.ROWS: stored, **closing})
 
     def _blank_marked_rows(self, ids: list[str]) -> None:

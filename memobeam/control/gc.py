@@ -5,15 +5,26 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from itertools import groupby
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from memobeam.batching import batched
-from memobeam.compute.memo import Entry
 from memobeam.control import gc_history as history
 from memobeam.control import gc_leftovers as leftovers
 from memobeam.control.catalog import save_snapshot
-from memobeam.control.gc_usage import EXTRACTED, NameSet, Usage, decoding, extracted_hashes, names_used_by
+from memobeam.control.feed import last_pruned, pruned_key
+from memobeam.control.pipeline_versions import pipeline_names
+from memobeam.control.run_reports import UPDATES, is_dropped, last_run
+from memobeam.control.usage import (
+    EXTRACTED,
+    NameSet,
+    Usage,
+    decode_entry,
+    decoding,
+    extracted_hashes,
+    names_used_by,
+)
+from memobeam.control.wording import named_counts
 from memobeam.ledger.audit import record_operation
 from memobeam.ledger.book import Book
 from memobeam.ledger.letters import stored_letters
@@ -22,12 +33,8 @@ from memobeam.runtime import Runtime
 from memobeam.scan.start import settings_digest
 from memobeam.stores.base import Table
 
-DAY = 86400
-UPDATES = ("update", "live", "stream")
 KEYS_PER_FREEZE = 5000
 """Other pipelines wait while so many are deleted."""
-
-decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 class Freed(Struct):
@@ -48,24 +55,11 @@ class Unused(Struct, gc=False):
     """Set for an answer that no freed version used: its record may be yet to land."""
 
 
-def last_run(book: Book, *kinds: str) -> Run | None:
-    runs = (
-        msgspec.json.decode(value, type=Run)
-        for _, value in book.store.scan(Table.RUNS, book.prefix, reverse=True)
-    )
-    return next((run for run in runs if run.kind in kinds), None)
-
-
-def is_dropped(book: Book) -> bool:
-    run = last_run(book, *UPDATES, "retry", "rollback", "drop")
-    return run is not None and (run.kind, run.status) == ("drop", "ok")
-
-
 class Collector:
     def __init__(self, runtime: Runtime, keep_days: float) -> None:
         self._runtime, self._book, self._store = runtime, runtime.book, runtime.store
         self._dry = runtime.read_only
-        self._cutoff = time.time() - keep_days * DAY
+        self._cutoff = time.time() - keep_days * 24 * 3600
         self._expired_keys, self._retired = NameSet(), NameSet()
         self.freed = Freed()
 
@@ -82,10 +76,8 @@ class Collector:
                 self._close()
 
     def _close(self) -> None:
-        counts = msgspec.structs.asdict(self.freed)
-        freed = ", ".join(f"{name.replace('_', ' ')}: {count}" for name, count in counts.items() if count)
-        record_operation(self._runtime, f"Freed {freed or 'nothing'}.", self.freed.versions)
-        if freed:
+        record_operation(self._runtime, f"Freed {named_counts(asdict(self.freed))}.", self.freed.versions)
+        if self.freed != Freed():
             save_snapshot(self._book)
 
     def _delete(self, table: Table, keys: list[str]) -> int:
@@ -97,7 +89,7 @@ class Collector:
         for run, keys, events in history.expired_changes(self._book, self._cutoff):
             if not self._dry:
                 # The mark goes first, so that a follower of the feed never meets a gap unawares.
-                mark = {history.pruned_key(self._book): max(run, history.last_pruned(self._book)).encode()}
+                mark = {pruned_key(self._book): max(run, last_pruned(self._book)).encode()}
                 self._store.write({Table.VIEWS: mark, Table.CHANGES: dict.fromkeys(keys)})
             self.freed.changes += events
 
@@ -195,8 +187,6 @@ class Collector:
     def compact(self) -> None:
         """SQLite blocks every writer meanwhile, so beside a running job the space is only kept for reuse."""
         store, ours = self._store, self._runtime.claims.token
-        tokens = {
-            run.token for name, _ in store.scan(Table.PIPELINES) for run in open_runs(Book(store, name))
-        }
+        tokens = {run.token for name in pipeline_names(store) for run in open_runs(Book(store, name))}
         if store.remote or (self.freed != Freed() and not store.alive(tokens - {ours})):
             store.compact()

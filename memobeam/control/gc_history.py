@@ -6,22 +6,13 @@ from itertools import groupby, pairwise
 from msgspec.structs import replace
 
 from memobeam.batching import batched
-from memobeam.control.gc_usage import decode_page, decode_version
-from memobeam.ledger.book import Book, decode_row, encode, lane_of
+from memobeam.ledger.book import Book, lane_of
 from memobeam.ledger.claims import Claims
 from memobeam.ledger.model import Row, Version
+from memobeam.ledger.packing import pack, unpack_page, unpack_row, unpack_version
 from memobeam.ledger.runs import open_runs
 from memobeam.stores.base import Table
 from memobeam.work import BATCH_RECORDS
-
-
-def pruned_key(book: Book) -> str:
-    return f"{book.prefix}pruned"
-
-
-def last_pruned(book: Book) -> str:
-    """The last run whose changes are gone from the feed."""
-    return (book.store.get_one(Table.VIEWS, pruned_key(book)) or b"").decode()
 
 
 def expired_versions(book: Book, cutoff: float) -> Iterator[dict[str, Version]]:
@@ -30,8 +21,8 @@ def expired_versions(book: Book, cutoff: float) -> Iterator[dict[str, Version]]:
     for some in map(dict, batched(((key, list(items)) for key, items in by_row), BATCH_RECORDS)):
         expired: dict[str, Version] = {}
         for row_key, value in book.store.get(Table.ROWS, some).items():
-            if current := decode_row(value).version:
-                earlier = [(key, decode_version(value)) for key, value in some[row_key]]
+            if current := unpack_row(value).version:
+                earlier = [(key, unpack_version(value)) for key, value in some[row_key]]
                 # A killed commit can leave the current version in the history too.
                 chain = [*(item for item in earlier if item[1].number < current.number), ("", current)]
                 expired |= {key: old for (key, old), (_, new) in pairwise(chain) if new.at < cutoff}
@@ -52,7 +43,7 @@ def strip_removals(book: Book, claims: Claims, ids: list[str], cutoff: float) ->
     """The row itself stays: it holds the last version number, and the ordinal that keeps old events out."""
     with book.lock_lanes(claims, set(map(lane_of, ids))):
         stripped = {
-            book.key(row.id): encode(replace(row, version=replace(row.version, source="", fields={})))
+            book.key(row.id): pack(replace(row, version=replace(row.version, source="", fields={})))
             for row in book.rows(ids).values()
             if row.version and _is_expired_removal(row, cutoff)
         }
@@ -63,7 +54,7 @@ def expired_changes(book: Book, cutoff: float) -> Iterator[tuple[str, list[str],
     """Each run's id, page keys and number of events. Whole runs from the first, so that no gap is left."""
     unsent = {key for key, _ in book.store.scan(Table.OUTBOX, book.prefix)}
     first_open = min((run.id for run in open_runs(book)), default=None)
-    pages = ((key, decode_page(value)) for key, value in book.store.scan(Table.CHANGES, book.prefix))
+    pages = ((key, unpack_page(value)) for key, value in book.store.scan(Table.CHANGES, book.prefix))
     for run, its_pages in groupby(pages, lambda item: item[1].run):
         keys, events = [], 0
         for key, page in its_pages:

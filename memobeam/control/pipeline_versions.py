@@ -1,16 +1,20 @@
 """A store's pipelines, and each one's steps as they changed over time."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from memobeam.config import nearest
+from memobeam.control.catalog import count_rows
 from memobeam.control.diffs import missing_version, value_diff
 from memobeam.control.run_reports import run_reports
 from memobeam.errors import ConfigError
 from memobeam.ledger.book import Book, Recipe, State, StepRecipe, changed_settings
 from memobeam.ledger.runs import timestamp
 from memobeam.stores.base import Store, Table
+
+RowCounter = Callable[[Book], int | None]
 
 
 def pipeline_names(store: Store) -> list[str]:
@@ -24,20 +28,28 @@ def other_book(store: Store, name: str) -> Book:
     return Book(store, name)
 
 
-def pipeline_summary(book: Book) -> dict[str, Any]:
+def pipeline_summary(book: Book, count: RowCounter = count_rows) -> dict[str, Any]:
+    """`count` is slow, and is called only if the last scan's own count will not do."""
     state = book.state() or State(book.name, "")
     last_run = next(iter(run_reports(book, 1)), None)
+    letters = book.store.count(Table.LETTERS, book.prefix)
     # The state names the steps of the last scan, and a stream may have run under newer ones.
     recipe = last_run["recipe"] if last_run and last_run["kind"] == "stream" else state.recipe
     return {
         "name": book.name,
         "source": state.source or None,
-        "records": state.records if state.source else None,
-        "dead_letters": book.store.count(Table.LETTERS, book.prefix),
+        "records": state.records if not letters and _only_scans_wrote(book, state) else count(book),
+        "dead_letters": letters,
         "recipe": recipe,
         "steps": list(book.recipe(recipe).steps),
         "last_run": last_run,
     }
+
+
+def _only_scans_wrote(book: Book, state: State) -> bool:
+    """And the last one finished. Streams leave their marks in the table of objects."""
+    is_settled = state.settled is not None and not state.rolled_back
+    return is_settled and not any(book.store.scan(Table.OBJECTS, book.prefix, limit=1))
 
 
 class Recipes:
@@ -60,8 +72,10 @@ class Recipes:
         }
 
 
-def describe_pipeline(book: Book, diff: tuple[int, int] | None) -> dict[str, Any]:
-    summary, recipes = pipeline_summary(book), Recipes(book)
+def describe_pipeline(
+    book: Book, diff: tuple[int, int] | None, count: RowCounter = count_rows
+) -> dict[str, Any]:
+    summary, recipes = pipeline_summary(book, count), Recipes(book)
     numbered = recipes.by_number
     described = summary | {
         "version": recipes.numbers.get(summary["recipe"]),

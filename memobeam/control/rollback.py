@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
 from memobeam.batching import batched
-from memobeam.control.gc_history import last_pruned
+from memobeam.control.feed import last_pruned, operation_id
 from memobeam.errors import ConfigError
 from memobeam.keys import canonical_json
 from memobeam.ledger.book import changed_settings
-from memobeam.ledger.model import Event, Page, Position, Version
+from memobeam.ledger.model import Event, Position, Version
+from memobeam.ledger.packing import unpack_page, unpack_version
 from memobeam.runtime import Runtime
 from memobeam.stores.base import Table
 from memobeam.work import BATCH_RECORDS, Work
@@ -61,10 +61,9 @@ class Rollback:
     def _events(self) -> Iterator[Event]:
         prefix = self._book.prefix + (f"{self._run_id}/" if self._run_id else "")
         for _, value in self._book.store.scan(Table.CHANGES, prefix):
-            page = msgspec.json.decode(value, type=Page)
+            page = unpack_page(value)
             for event in page.events:
-                # The audit shows a change that names no operation under its run's id.
-                if self._run_id or self._op_id == ((event.op and event.op.op_id) or page.run):
+                if self._run_id or self._op_id == operation_id(page, event):
                     yield event
 
     def find_changes(self) -> int:
@@ -114,8 +113,8 @@ class Rollback:
     def _was_restored(self, record_id: str, run_id: str) -> bool:
         """For a row that a stream has written since it was read."""
         key = self._book.history_key(record_id, self._sent[record_id] + 1)
-        version = self._book.read(Table.HISTORY, key, Version)
-        return version is not None and version.run == run_id
+        packed = self._book.store.get_one(Table.HISTORY, key)
+        return packed is not None and unpack_version(packed).run == run_id
 
     def _note_steps(self) -> None:
         today = self._runtime.recipe.steps

@@ -10,12 +10,23 @@ from memobeam.ledger.book import Book
 from memobeam.ledger.runs import Run
 from memobeam.stores.base import Table, prefix_end
 
+UPDATES = ("update", "live", "stream")
 _decode = msgspec.json.Decoder(Run).decode
 
 
 def stored_runs(book: Book, ids: Collection[str]) -> dict[str, Run]:
     found = book.store.get(Table.RUNS, [book.prefix + run_id for run_id in ids])
     return {run.id: run for run in map(_decode, found.values())}
+
+
+def last_run(book: Book, *kinds: str) -> Run | None:
+    newest_first = (_decode(value) for _, value in book.store.scan(Table.RUNS, book.prefix, reverse=True))
+    return next((run for run in newest_first if run.kind in kinds), None)
+
+
+def is_dropped(book: Book) -> bool:
+    run = last_run(book, *UPDATES, "retry", "rollback", "drop")
+    return run is not None and (run.kind, run.status) == ("drop", "ok")
 
 
 def run_reports(book: Book, limit: int | None, before: str = "") -> list[dict[str, Any]]:
@@ -33,12 +44,6 @@ def run_report(book: Book, run: Run) -> dict[str, Any]:
         if run.status == "running":
             run.tally, run.status = tally, "running" if is_alive else "interrupted"
     return runs.report(run) | {"note": run.note}
-
-
-def describe_counts(records: dict[str, int]) -> str:
-    """Such as "3 added, 1 deleted". Empty for a run that changed nothing."""
-    names = ("added", "updated", "deleted", "failed")
-    return ", ".join(f"{records[name]:,} {name}" for name in names if records[name])
 
 
 def total_dollars(amounts: Collection[float | None]) -> float | None:

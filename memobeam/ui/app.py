@@ -55,7 +55,7 @@ def _home(site: Site) -> ResponseReturnValue:
     if len(names) == 1 and not _wants_json():
         return redirect(url_for("overview", pipeline=site.name))
     with site.store() as store:
-        return _respond(pages.home([Book(store, name) for name in names]), store, pipelines=names)
+        return _respond(pages.home(site, [Book(store, name) for name in names]), store, pipelines=names)
 
 
 def _page(site: Site, view: View, pipeline: str, **path: str) -> ResponseReturnValue:

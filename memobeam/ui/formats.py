@@ -6,10 +6,8 @@ from difflib import SequenceMatcher
 from itertools import groupby
 from typing import Any
 
-from memobeam.cli.inspection_text import brief, moment, step_changes
-from memobeam.cli.text import dollars
 from memobeam.control.diffs import as_text, value_diff
-from memobeam.control.run_reports import describe_counts
+from memobeam.control.wording import brief, describe_counts, dollars, moment, step_changes
 from memobeam.ui.plots import money_plot, reuse_plot
 
 MOST_WORDS_COMPARED = 3000

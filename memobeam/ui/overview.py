@@ -1,11 +1,9 @@
 """The overview: totals and a series over time, from the latest runs."""
 
-from typing import Any
-
 from memobeam.control.pipeline_versions import pipeline_summary
 from memobeam.control.run_reports import run_reports, total_dollars
 from memobeam.ledger.book import Book
-from memobeam.ui.pages import is_running
+from memobeam.ui.pages import Data, is_running
 from memobeam.ui.site import Site
 
 LOCAL_RUNS, REMOTE_RUNS = 1000, 200
@@ -13,14 +11,11 @@ RUNS_LISTED = 6
 MOST_POINTS = 60
 PERIODS = {"run": 22, "minute": 13, "hour": 11, "day": 8, "month": 6}
 """How much of a run's id, which spells its start, the runs of each period share."""
-Data = dict[str, Any]
 
 
 def overview(site: Site, book: Book) -> Data:
     limit = REMOTE_RUNS if book.store.remote else LOCAL_RUNS
-    reports, summary = run_reports(book, limit), pipeline_summary(book)
-    # Indexing a remote store may cost a read for each row, which only the pages that need it may start.
-    catalog = None if book.store.remote else site.catalog(book.name)[0]
+    reports, summary = run_reports(book, limit), pipeline_summary(book, site.count_rows)
     worked = [
         run
         for run in reversed(reports)
@@ -28,12 +23,12 @@ def overview(site: Site, book: Book) -> Data:
     ]
     period, series = _series(worked)
     return {
-        "summary": summary | ({"records": len(catalog.ids)} if catalog else {}),
+        "summary": summary,
         "totals": _sums(reports) | {"runs": len(reports), "all_runs": len(reports) < limit},
         "period": period,
         "series": series,
         "runs": reports[:RUNS_LISTED],
-        "live": is_running(reports[:RUNS_LISTED]),
+        "live": summary["records"] is None or is_running(reports[:RUNS_LISTED]),
     }
 
 

@@ -10,7 +10,8 @@ from memobeam.control.feed import describe_event, pages_between
 from memobeam.control.lineage import describe_row
 from memobeam.control.pipeline_versions import describe_pipeline, pipeline_summary
 from memobeam.control.run_reports import run_report, run_reports, stored_runs
-from memobeam.ledger.book import Book, decode_row
+from memobeam.ledger.book import Book
+from memobeam.ledger.packing import unpack_row
 from memobeam.stores.base import Table, prefix_end
 from memobeam.ui.graph import pipeline_graph
 from memobeam.ui.records import PAGE_SIZE, summaries
@@ -35,9 +36,10 @@ def is_running(reports: list[Data]) -> bool:
     return any(report and report["status"] == "running" for report in reports)
 
 
-def home(books: list[Book]) -> Data:
-    listed = [pipeline_summary(book) for book in books]
-    return {"summaries": listed, "live": is_running([one["last_run"] for one in listed])}
+def home(site: Site, books: list[Book]) -> Data:
+    listed = [pipeline_summary(book, site.count_rows) for book in books]
+    is_counting = any(one["records"] is None for one in listed)
+    return {"summaries": listed, "live": is_counting or is_running([one["last_run"] for one in listed])}
 
 
 def runs(site: Site, book: Book) -> Data:
@@ -55,8 +57,8 @@ def run(site: Site, book: Book, run_id: str) -> Data:
 
 
 def steps(site: Site, book: Book) -> Data:
-    described = describe_pipeline(book, _asked_diff())
-    sample = (decode_row(value) for _, value in book.store.scan(Table.ROWS, book.prefix, limit=SAMPLE_ROWS))
+    described = describe_pipeline(book, _asked_diff(), site.count_rows)
+    sample = (unpack_row(value) for _, value in book.store.scan(Table.ROWS, book.prefix, limit=SAMPLE_ROWS))
     fields = dict.fromkeys(name for row in sample if row.live for name in row.live.fields)
     return {"definition": described, "graph": pipeline_graph(described["steps"], list(fields))}
 
@@ -71,21 +73,20 @@ def duplicates(site: Site, book: Book) -> Data:
     catalog, is_behind = site.catalog(book.name)
     groups, skip = catalog.duplicates if catalog else [], _offset()
     shown = groups[skip : skip + PAGE_SIZE]
-    samples = {
-        one["id"]: one["text"]
-        for one in summaries(book, book.rows(group["ids"][0] for group in shown).values())
-    }
+    firsts = book.rows(group["ids"][0] for group in shown).values()
+    samples = {one["id"]: one["text"] for one in summaries(book, firsts)}
     return {
-        "groups": [
-            group | {"count": len(ids), "ids": ids[:IDS_PER_GROUP], "text": samples.get(ids[0], "")}
-            for group in shown
-            for ids in [group["ids"]]
-        ],
+        "groups": [_shown_group(group, samples) for group in shown],
         "total": len(groups) if catalog else None,
         "copies": sum(len(group["ids"]) - 1 for group in groups),
         "more": {"skip": skip + PAGE_SIZE} if len(groups) > skip + PAGE_SIZE else None,
         "live": is_behind,
     }
+
+
+def _shown_group(group: Data, texts: dict[str, str]) -> Data:
+    ids = group["ids"]
+    return group | {"count": len(ids), "ids": ids[:IDS_PER_GROUP], "text": texts.get(ids[0], "")}
 
 
 def audit(site: Site, book: Book) -> Data:

@@ -59,10 +59,8 @@ def reuse_plot(series: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Each point's answers, as the share that was reused under the share that was computed."""
     slots, bars = _slots(len(series)), []
     for point, slot in zip(series, slots, strict=True):
-        width, split = (
-            min(WIDEST_BAR, slot["width"] * 0.7),
-            _y(point["reused"], point["reused"] + point["computed"]),
-        )
+        width = min(WIDEST_BAR, slot["width"] * 0.7)
+        split = _y(point["reused"], point["reused"] + point["computed"])
         place = {"x": round(slot["x"] + (slot["width"] - width) / 2, 1), "width": round(width, 1)}
         bars.append(place | {"class": "computed", "y": TOP, "height": round(split - TOP, 1)})
         bars.append(place | {"class": "reused", "y": split, "height": round(BOTTOM - split, 1)})

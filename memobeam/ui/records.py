@@ -8,8 +8,8 @@ from typing import Any
 from flask import request
 
 from memobeam.batching import batched
-from memobeam.cli.text import one_line
 from memobeam.control.version_values import labels_of, version_matches
+from memobeam.control.wording import one_line
 from memobeam.errors import ConfigError, MemobeamError
 from memobeam.ledger.book import Book
 from memobeam.ledger.model import Row

@@ -12,7 +12,8 @@ from memobeam.errors import ConfigError
 from memobeam.settings import EmbedSettings
 from memobeam.steps import build_step
 from memobeam.ui.app import create_app
-from memobeam.ui.site import Site, in_background
+from memobeam.ui.background import in_background
+from memobeam.ui.site import Site
 
 THREADS = 8
 

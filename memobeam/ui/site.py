@@ -2,40 +2,24 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
-from typing import Any, TypeVar
 
 from memobeam.config import Config, load_config
 from memobeam.control.catalog import Catalog
 from memobeam.control.pipeline_versions import pipeline_names
-from memobeam.errors import ConfigError, MemobeamError
+from memobeam.errors import ConfigError
 from memobeam.ledger.book import Book
-from memobeam.ledger.tally import Tally
 from memobeam.project import Project
 from memobeam.stores import Store, open_store
+from memobeam.ui.background import in_background
+from memobeam.ui.retry import Retry
 
 CATALOG_PATIENCE = 0.15
 """How long a page waits for the catalog, before it answers without and has the browser ask again."""
 FRESH_SECONDS = 3.0
 """On a distant store every refresh is late, so the browser stops asking once it has one this recent."""
-
-T = TypeVar("T")
-
-
-def in_background(action: Callable[[], T]) -> Future[T]:
-    """On a daemon thread, which an executor's are not: Ctrl-C must not wait for a long read."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(action())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True, name="memobeam-ui").start()
-    return future
 
 
 class Site:
@@ -88,6 +72,11 @@ class Site:
             earlier.result()
         return self._catalogs.get(name), time.monotonic() > self._fresh_until.get(name, 0)
 
+    def count_rows(self, book: Book) -> int | None:
+        """None until the catalog is built."""
+        catalog, _ = self.catalog(book.name)
+        return len(catalog.ids) if catalog else None
+
     def _refresh(self, name: str) -> None:
         with self.store() as store:
             self._catalogs[name] = self._catalogs.get(name, Catalog()).refreshed(Book(store, name))
@@ -96,50 +85,3 @@ class Site:
     def close(self) -> None:
         if self._remote:
             self._remote.close()
-
-
-class Retry:
-    """The retry that the button started, one at a time."""
-
-    def __init__(self, project: Callable[[], Project]) -> None:
-        self._project = project
-        self._starting = threading.Lock()
-        self._outcome: Future[dict[str, Any]] | None = None
-        self._tally = Tally()
-
-    @property
-    def is_running(self) -> bool:
-        return self._outcome is not None and not self._outcome.done()
-
-    def start(self, choose_ids: Callable[[], Collection[str] | None]) -> None:
-        """`choose_ids` gives None for every dead letter."""
-        with self._starting:
-            if not self.is_running:
-                self._tally = Tally()
-                self._outcome = in_background(lambda: self._run(choose_ids()))
-
-    def _run(self, ids: Collection[str] | None) -> dict[str, Any]:
-        if ids is not None and not ids:
-            raise ConfigError("Those dead letters are gone already.")
-        project = self._project()
-        project.on_progress = lambda tally: setattr(self, "_tally", tally)
-        return project.retry(ids or (), reason="Retried from the web page")
-
-    def wait(self) -> None:
-        wait([self._outcome] if self._outcome else [])
-
-    def state(self) -> dict[str, Any] | None:
-        if self._outcome is None:
-            return None
-        if not self._outcome.done():
-            return {
-                "status": "running",
-                "progress": {"done": self._tally.done, "planned": self._tally.planned},
-            }
-        if error := self._outcome.exception():
-            is_ours = isinstance(error, MemobeamError)
-            return {
-                "status": "stopped",
-                "reason": str(error) if is_ours else "Run `memobeam retry` to see why.",
-            }
-        return self._outcome.result()

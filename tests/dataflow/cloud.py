@@ -14,9 +14,7 @@ from google.cloud import dataflow_v1beta3, secretmanager
 from dataflow_templates.launcher import template_pipeline
 from memobeam.cloud.bundle import upload_bundle
 from memobeam.cloud.project_files import ProjectFiles
-from memobeam.ledger.runs import Run, report
 from memobeam.pipelines.batch import build_batch
-from memobeam.stores import Table
 from tests.support.provider_server_client import KEYS
 from tests.support.workspace import Workspace
 
@@ -52,9 +50,7 @@ class CloudSpace(Workspace):
         return template_pipeline("batch", build_batch, words)
 
     def last_report(self):
-        with self.project._book() as book:
-            [(key, _)] = book.store.scan(Table.RUNS, book.prefix, reverse=True, limit=1)
-            return report(book.read(Table.RUNS, key, Run))
+        return self.project.runs(limit=1)[0]
 
 
 def metrics_of(result):

@@ -7,7 +7,7 @@ from memobeam.ledger.claims import Claims
 from memobeam.ledger.tally import Tally
 from memobeam.scan.reconcile import reconcile
 from tests.dataflow.cloud import TWO_PROCESSES, metrics_of
-from tests.support.workspace import Workspace, counts
+from tests.support.workspace import Workspace, calls, counts
 
 # Importing this step makes a process note its id whenever it reads an object.
 WITNESSED_STEP = """
@@ -26,11 +26,6 @@ if os.environ["TEST_PROCESS"] != str(os.getpid()):
 def shout(topic):
     return topic["label"].upper() + SUFFIX
 """
-
-
-def calls(provider):
-    taken = provider.take()
-    return taken.chat_calls, taken.texts_embedded
 
 
 def essence(report):

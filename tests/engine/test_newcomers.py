@@ -1,5 +1,7 @@
+import json
 import os
 
+import memobeam
 from tests.support.workspace import calls, counts
 
 
@@ -28,6 +30,18 @@ def test_a_second_config_in_a_folder_leaves_the_first_ones_rows(space):
     assert space.rows() == rows
 
 
+def test_configs_with_other_names_get_a_pipeline_each(space):
+    space.config.unlink()
+    (space.folder / "pyproject.toml").write_text("[project]\n")
+    for name in ("a.toml", "b.toml"):
+        space.json("init", "docs", "-c", name)
+    first, second = (memobeam.load(space.folder / name).config.settings for name in ("a.toml", "b.toml"))
+    assert [(one.name, one.target.url) for one in (first, second)] == [
+        ("main", "sqlite:index.db"),
+        ("b", "sqlite:index-b.db"),
+    ]
+
+
 def test_a_config_in_a_folder_above_is_named(space):
     assert f"-c {space.config}?" in space.json("plan", "-c", "docs/memobeam.toml", status=2)["reason"]
 
@@ -45,3 +59,11 @@ def test_a_search_needs_no_quotes(space):
     space.fill(3)
     space.update()
     assert space.json("search", "Text", "number", "1.", "-k", "1")[0]["id"] == "r1"
+
+
+def test_a_double_dash_belongs_to_beam_only_in_the_commands_that_run_it(space):
+    space.put("a", "update -f")
+    space.put("b", "update")
+    space.update()
+    done = space.command("search", "--json", "-k", "1", "update", "--", "-f")
+    assert json.loads(done.stdout)[0]["id"] == "a"

@@ -3,9 +3,10 @@ from contextlib import contextmanager
 import pytest
 
 from memobeam import ConfigError
-from memobeam.ledger.book import Book, encode
+from memobeam.ledger.book import Book
 from memobeam.ledger.claims import Claims
 from memobeam.ledger.model import Page
+from memobeam.ledger.packing import pack
 from memobeam.ledger.runs import Run, begin_run, end_run
 from memobeam.ledger.tally import Tally
 from memobeam.stores import Table, open_store
@@ -69,7 +70,7 @@ def test_a_killed_run_holds_the_feed_only_while_it_has_journal_pages(space):
         book.store.end_lease("stream")
         assert brief(space.project.changes(first)) == [("b", "create")]
         book.store.put_one(
-            Table.JOURNAL, f"kb/{run.id}/1", encode(Page(run.id, "stream", "ana", None, 0.0, []))
+            Table.JOURNAL, f"kb/{run.id}/1", pack(Page(run.id, "stream", "ana", None, 0.0, []))
         )
         assert space.project.changes(first) == []
     space.update()
@@ -124,3 +125,12 @@ def test_the_report_keeps_users_text_inert(space):
         "- `` a`b ``, titled ``` `` <img src=x> # [link](x) @all ```",
         "  - `owner`: `ana` → `*ben*`",
     ]
+
+
+def test_the_owner_field_is_kept_when_the_audit_names_it(space):
+    space.configure(source={"fields": ["title"]}, audit={"owner": "assignee"})
+    for assignee in ("ana", "ben"):
+        space.put("a", "One.", title="A", assignee=assignee, other=assignee)
+        space.update()
+    assert [event["change"] for event in space.project.changes()] == ["owner_change", "create"]
+    assert space.rows()["a"]["fields"] == {"title": "A", "assignee": "ben"}

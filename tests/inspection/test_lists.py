@@ -4,6 +4,7 @@ import pytest
 
 from memobeam import ConfigError
 from memobeam.stores import Table, open_store
+from tests.maintenance.helpers import stream
 
 
 def test_a_run_shows_its_progress_and_then_that_it_was_killed(space, provider):
@@ -106,3 +107,40 @@ def test_duplicates_stay_right_through_edits_rollback_forget_and_gc(any_space):
     assert groups() == [["a", "c"], ["d", "e"], ["f", "g"]]
     space.project.forget("a")
     assert groups() == [["d", "e"], ["f", "g"]]
+
+
+def test_ls_counts_the_rows_that_there_are(any_space, provider):
+    space = any_space
+
+    def listed():
+        (pipeline,) = space.project.ls()
+        assert pipeline["records"] == len(space.rows(vectors=False))
+        return pipeline["records"]
+
+    space.fill(2)
+    space.update()
+    assert listed() == 2
+    provider.set(refuse="Refused")
+    space.put("bad", "Refused.")
+    space.update()
+    assert listed() == 2
+    space.remove("bad.json")
+    space.put("new", "New.")
+    run = space.update()["run"]
+    assert listed() == 3
+    space.project.rollback(run)
+    assert listed() == 2
+    space.project.drop()
+    assert listed() == 0
+
+
+@pytest.mark.parametrize("scanned", [0, 2])
+def test_ls_counts_streamed_rows(space, scanned):
+    if scanned:
+        space.fill(scanned)
+        space.update()
+    else:
+        space.configure(source=None, stream={"subscription": "projects/p/subscriptions/s"})
+    stream(space, {"id": "a", "content": "One."}, {"id": "b", "content": "Two."})
+    stream(space, {"id": "a"})
+    assert space.project.ls()[0]["records"] == scanned + 1

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from memobeam.commit.opening import keep_joined
 from memobeam.compute.memo import encode_entry
-from memobeam.control.gc import decode_entry
+from memobeam.control.usage import decode_entry
 from memobeam.job import Job
 from memobeam.ledger.book import Book
 from memobeam.ledger.letters import Message
@@ -17,11 +17,6 @@ from memobeam.ledger.model import AuditEntry
 from memobeam.sharing import shared
 from memobeam.stores import Table, open_store
 from tests.support.workspace import Workspace
-
-
-def calls(provider):
-    taken = provider.take()
-    return taken.chat_calls, taken.texts_embedded
 
 
 @contextmanager
@@ -34,6 +29,10 @@ def book_of(space, url=None):
 def entries(space, table, url=None):
     with book_of(space, url) as book:
         return dict(book.store.scan(table))
+
+
+def everything(space, url=None):
+    return {table: entries(space, table, url) for table in Table}
 
 
 def write(space, table, items, url=None):

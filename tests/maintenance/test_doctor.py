@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from memobeam.compute.batches import stored_intents
 from memobeam.ledger.book import encode
 from memobeam.stores import Table
-from tests.maintenance.helpers import answer_key, audit, book_of, calls, entries, row_of, stream, write
-from tests.support.workspace import counts
+from tests.maintenance.helpers import answer_key, audit, book_of, entries, row_of, stream, write
+from tests.support.workspace import calls, counts
 
 
 def unwell(report):

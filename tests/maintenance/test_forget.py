@@ -1,18 +1,23 @@
 import pytest
+import zstandard
 
 from memobeam import ConfigError, Stop
-from memobeam.control.gc_usage import decode_page
-from memobeam.ledger.texts import unpack_text
+from memobeam.ledger.packing import decompress, unpack_page
 from memobeam.stores import Table
 from memobeam.stores.sqlite import SqliteStore
-from tests.maintenance.helpers import audit, calls, entries, neighbour, stream
-from tests.support.workspace import counts
+from tests.maintenance.helpers import audit, entries, neighbour, stream
+from tests.support.workspace import calls, counts
 
 
 def traces(space, word):
     """The tables that hold it."""
-    found = {table for table in Table for value in entries(space, table).values() if word.encode() in value}
-    return found | {Table.TEXTS for text in entries(space, Table.TEXTS).values() if word in unpack_text(text)}
+    return {
+        table for table in Table for value in entries(space, table).values() if word.encode() in opened(value)
+    }
+
+
+def opened(value):
+    return decompress(value) if value.startswith(zstandard.FRAME_HEADER) else value
 
 
 def test_the_bytes_are_gone_from_the_files(space):
@@ -23,6 +28,13 @@ def test_the_bytes_are_gone_from_the_files(space):
         space.update()
     for table in (Table.TEXTS, Table.MEMO):
         packed.update(entries(space, table).values())
+    versions = [
+        value
+        for table in (Table.ROWS, Table.HISTORY)
+        for value in entries(space, table).values()
+        if b"SECRET" in opened(value)
+    ]
+    assert len(versions) == 2
     space.remove("patient.json")
 
     assert "pass -f" in space.command("forget", "patient").stderr
@@ -33,7 +45,7 @@ def test_the_bytes_are_gone_from_the_files(space):
     assert len(entries(space, Table.MEMO)) == 400
     files = [*space.folder.glob("index.db*"), *space.folder.glob(".memobeam/store.db*")]
     for data in (path.read_bytes() for path in files if path.is_file()):
-        assert not any(needle in data for needle in [b"SECRET", *packed])
+        assert not any(needle in data for needle in [b"SECRET", *packed, *versions])
 
     entry = audit(space)[-1]
     assert (entry.op_type, entry.op_summary, entry.affected_record_count) == (
@@ -41,7 +53,7 @@ def test_the_bytes_are_gone_from_the_files(space):
         "Request 7: Erased patient.",
         1,
     )
-    (event,) = decode_page(list(entries(space, Table.CHANGES).values())[-1]).events
+    (event,) = unpack_page(list(entries(space, Table.CHANGES).values())[-1]).events
     assert (event.id, event.change, event.number) == ("patient", "archive", 3)
     assert counts(space.update()) == {"unchanged": 200}
 

@@ -13,15 +13,15 @@ from tests.maintenance.helpers import (
     answer_key,
     audit,
     book_of,
-    calls,
     change_answer,
     entries,
+    everything,
     neighbour,
     row_of,
     stream,
     write,
 )
-from tests.support.workspace import counts
+from tests.support.workspace import calls, counts
 
 
 def freed(space, keep_days=0, **options):
@@ -34,10 +34,6 @@ def edited_once(space):
     for text in ("old", "new"):
         space.put("a", text)
         space.update()
-
-
-def everything(space):
-    return {table: entries(space, table) for table in Table}
 
 
 def test_old_history_goes_with_what_only_it_used(any_space, provider):

@@ -2,8 +2,8 @@ import pytest
 
 from memobeam import ConfigError
 from memobeam.stores import Table
-from tests.maintenance.helpers import audit, book_of, calls, entries, stream, write
-from tests.support.workspace import counts
+from tests.maintenance.helpers import audit, book_of, entries, stream, write
+from tests.support.workspace import calls, counts
 
 
 def test_a_bad_prompt_over_a_thousand_records_is_undone(space, provider, monkeypatch):

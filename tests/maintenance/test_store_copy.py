@@ -4,20 +4,24 @@ import pytest
 
 from memobeam import ConfigError, Stop
 from memobeam.control.copy import _Copy
-from memobeam.control.gc import decode_entry
+from memobeam.control.usage import decode_entry
 from memobeam.ledger.claims import Claims
 from memobeam.stores import Table
-from tests.maintenance.helpers import answer_key, book_of, calls, change_answer, entries, neighbour, write
-from tests.support.workspace import Workspace, counts
+from tests.maintenance.helpers import (
+    answer_key,
+    book_of,
+    change_answer,
+    entries,
+    everything,
+    neighbour,
+    write,
+)
+from tests.support.workspace import Workspace, calls, counts
 
 
 @pytest.fixture
 def backup(tmp_path):
     return f"sqlite:{tmp_path}/backup.db"
-
-
-def everything(space, url=None):
-    return {table: entries(space, table, url) for table in Table}
 
 
 def cut_short(space, url, monkeypatch):

@@ -85,6 +85,16 @@ def test_cursors_reach_everything_once(space, provider, client_of, monkeypatch):
     assert "topic=billing" in data(client, "records", where="odd")["problem"]
 
 
+def test_the_pages_count_the_rows_that_a_rollback_leaves(space, client_of):
+    space.fill(2)
+    space.update()
+    space.put("a", "New.")
+    space.project.rollback(space.update()["run"])
+    client = client_of(space)
+    assert data(client, "")["summary"]["records"] == 2
+    assert client.get("/?format=json").json["summaries"][0]["records"] == 2
+
+
 def test_the_catalog_follows_forget_gc_and_a_replaced_store(space, client_of):
     client = client_of(space)
 

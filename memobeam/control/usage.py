@@ -3,26 +3,28 @@
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import msgspec
 
 from memobeam.compute.batches import payloads_key, stored_intents
-from memobeam.compute.memo import slot
+from memobeam.compute.memo import Entry, slot
+from memobeam.control.locks import pipelines_locked, rows_locked
+from memobeam.control.pipeline_versions import pipeline_names
 from memobeam.errors import Stop
 from memobeam.keys import content_hash
-from memobeam.ledger.book import LANES, Book, decode_row
+from memobeam.ledger.book import Book
 from memobeam.ledger.claims import Claims
 from memobeam.ledger.letters import stored_letters
-from memobeam.ledger.model import Page, Version
+from memobeam.ledger.model import Version
+from memobeam.ledger.packing import unpack_page, unpack_row, unpack_version
 from memobeam.ledger.runs import open_runs
 from memobeam.ledger.texts import unpack_text
 from memobeam.stores.base import Store, Table, prefix_end
 
 EXTRACTED = "extracted/"
 
-decode_version = msgspec.json.Decoder(Version).decode
-decode_page = msgspec.json.Decoder(Page).decode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 class NameSet:
@@ -63,10 +65,6 @@ def extracted_hashes(packed: bytes) -> set[str]:
     return {content_hash(text), content_hash(text.partition("\n")[2])}
 
 
-def pipeline_names(store: Store) -> list[str]:
-    return [name for name, _ in store.scan(Table.PIPELINES)]
-
-
 def batch_payloads(store: Store, tag: str) -> dict[str, str]:
     packed = store.get_one(Table.BATCHES, payloads_key(tag))
     return msgspec.json.decode(unpack_text(packed)) if packed else {}
@@ -79,24 +77,6 @@ def decoding(store: Store) -> Iterator[None]:
         yield
     except msgspec.DecodeError as error:
         raise Stop(f"The store {store.name} is corrupt ({error}). Run `memobeam doctor`.") from None
-
-
-@contextmanager
-def pipelines_locked(claims: Claims, names: Iterable[str]) -> Iterator[None]:
-    with ExitStack() as held:
-        for book in (Book(claims.store, name) for name in names):
-            book.lock_pipeline(claims)
-            held.callback(claims.release, [book.lock])
-        yield
-
-
-@contextmanager
-def rows_locked(claims: Claims, names: Iterable[str]) -> Iterator[None]:
-    """Holds back the commits of streams, which take no pipeline lock."""
-    with ExitStack() as held:
-        for name in names:
-            held.enter_context(Book(claims.store, name).lock_lanes(claims, range(LANES)))
-        yield
 
 
 class Usage:
@@ -132,11 +112,11 @@ class Usage:
         self._first_runs[book.name] = min([prefix_end(last) if last else book.prefix, *unfinished])
         # Rows before history, which is the way that a version moves.
         for key, value in store.scan(Table.ROWS, book.prefix):
-            if not self._ignores(key) and (version := decode_row(value).live):
+            if not self._ignores(key) and (version := unpack_row(value).live):
                 self._marked.update(names_used_by(version))
         for key, value in store.scan(Table.HISTORY, book.prefix):
             if not self._ignores(key):
-                self._marked.update(names_used_by(decode_version(value)))
+                self._marked.update(names_used_by(unpack_version(value)))
         for key, letter in stored_letters(book):
             if letter.work and not self._ignores(key):
                 self._marked.update([letter.work.content_hash])
@@ -162,7 +142,7 @@ class Usage:
             if key not in self._pages_read:
                 self._pages_read.add(key)
                 pages.append(value)
-        for page in map(decode_page, pages):
+        for page in map(unpack_page, pages):
             wanted = [(e.id, e.number) for e in page.events if not self._ignores(book.key(e.id))]
             for version in book.versions(wanted, book.rows(name for name, _ in wanted)).values():
                 self._late.update(names_used_by(version))

@@ -1,0 +1,52 @@
+"""A run's report, or a plan, as lines for people."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from memobeam.cli.text import table
+from memobeam.control.wording import dollars
+
+STEP_COUNTS = ("computed", "reused", "failed")
+
+
+def show_report(report: dict[str, Any]) -> Iterator[str]:
+    is_plan, counts, steps = report["kind"] == "plan", report["records"], report["steps"]
+    # A run that stopped before it counted any records has not found that there are none.
+    if any(counts.values()) or "reason" not in report:
+        named = (f"{count:,} {name.replace('_', ' ')}" for name, count in counts.items() if count)
+        found = ", ".join(named) or "no records"
+        if is_plan:
+            yield f"An update would find: {found}."
+        else:
+            yield f"{found.capitalize()} in {report['seconds']:.1f} s."
+    if any(step[count] for step in steps.values() for count in (*STEP_COUNTS, "calls")):
+        header = ["  step", *STEP_COUNTS, "cost", "why" if is_plan else "calls"]
+        yield from table(header, (_step_row(name, step, is_plan) for name, step in steps.items()))
+    if is_plan:
+        yield from _show_estimate(report)
+    else:
+        yield f"Spent {dollars(report['cost'])}, saved {dollars(report['saved'])}."
+    if report["skipped_files"]:
+        yield f"Files skipped for their type: {report['skipped_files']:,}."
+    yield from report["notes"]
+    if counts["failed"] or counts["still_failing"]:
+        yield "`memobeam failures` says what failed and why; `memobeam retry` runs it again."
+    if "reason" in report:
+        yield f"{'It would stop' if is_plan else 'Stopped'}: {report['reason']}"
+
+
+def _step_row(name: str, step: dict[str, Any], is_plan: bool) -> list[Any]:
+    last = "; ".join(f"{why} ({count:,})" for why, count in step["why"].items()) if is_plan else step["calls"]
+    return [f"  {name}", *(step[count] for count in STEP_COUNTS), dollars(step["cost"]), last]
+
+
+def _show_estimate(plan: dict[str, Any]) -> Iterator[str]:
+    cost, in_batch = plan["cost"], plan["batch_api_cost"]
+    yield f"Estimated cost: {dollars(cost)}. Saved by reuse: {dollars(plan['saved'])}."
+    if cost and in_batch and in_batch < cost:
+        yield f"With --batch-api: {dollars(in_batch)}, which saves {dollars(cost - in_batch)}."
+    if tolerance := plan.get("tolerance"):
+        yield (
+            f"tolerance = {tolerance['value']:g} saves {tolerance['saves_calls']:,} calls and "
+            f"{dollars(tolerance['saves'])} of that run."
+        )

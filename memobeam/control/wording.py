@@ -1,0 +1,46 @@
+"""Values as short text, the same in the terminal and on the web page."""
+
+import json
+from typing import Any
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    if amount == 0 or amount >= 0.995:
+        return f"${amount:,.2f}"
+    if amount < 0.000001:
+        return "<$0.000001"
+    return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+
+
+def one_line(value: Any, width: int = 80) -> str:
+    text = " ".join(str(value).split())
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def moment(stamp: str) -> str:
+    return stamp[:19].replace("T", " ")
+
+
+def brief(value: Any, width: int = 60) -> str:
+    return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), width)
+
+
+def describe_counts(records: dict[str, int]) -> str:
+    """Such as "3 added, 1 deleted". Empty for a run that changed nothing."""
+    names = ("added", "updated", "deleted", "failed")
+    return ", ".join(f"{records[name]:,} {name}" for name in names if records[name])
+
+
+def named_counts(counts: dict[str, int]) -> str:
+    """Such as "versions: 3, dead letters: 1"."""
+    named = (f"{name.replace('_', ' ')}: {count:,}" for name, count in counts.items() if count)
+    return ", ".join(named) or "nothing"
+
+
+def step_changes(changes: list[dict[str, Any]]) -> str:
+    described = (
+        f"{change['step']}: {', '.join(change['settings']) or change['change']}" for change in changes
+    )
+    return "; ".join(described) or "a full reprocess"
