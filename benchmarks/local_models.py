@@ -1,4 +1,4 @@
-"""Times the local model beside sentence-transformers' defaults, and compares their accuracy.
+"""Times the local model beside sentence-transformers' defaults, and compares their answers.
 
     python benchmarks/local_models.py BANKING77_FOLDER docs-history.jsonl.xz --peer-python VENV/bin/python
 
@@ -9,6 +9,7 @@ import argparse
 import csv
 import json
 import lzma
+import re
 import subprocess
 import sys
 import tempfile
@@ -25,9 +26,12 @@ PEER_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 LONG_TEXTS = 64
 CHUNK = 2000
 SHORT = "Short: banking77's test questions"
-UNTIMED = ("examples", "labels")
+SENTENCE = re.compile(r"(?<=[.\n]\s)[A-Z][A-Za-z,\s]{50,160}\.")
 
 Texts = dict[str, list[str]]
+Questions = list[tuple[str, str]]
+Queries = dict[str, list[tuple[str, int]]]
+"""For each kind of query: its text, and the number of the page that it should find."""
 
 
 def main() -> None:
@@ -48,17 +52,21 @@ def main() -> None:
     if arguments.all_examples:
         trainings["All examples"] = train
     examples = list(trainings.values())[-1]
+    pages = long_pages(arguments.docs_history)
+    bodies, queries = retrieval_task(pages)
+    timed = {SHORT: [text for text, _ in test], **long_texts(pages)}
     texts = {
-        SHORT: [text for text, _ in test],
-        **long_texts(arguments.docs_history),
+        **timed,
         "examples": [text for text, _ in examples],
         "labels": [label_text(label, "") for label in labels],
+        "bodies": bodies,
+        **{kind: [text for text, _ in pairs] for kind, pairs in queries.items()},
     }
     ours, peer = measure(memobeam_encoder(), texts), run_peer(arguments.peer_python, texts)
 
     print("| Texts a second | memobeam | sentence-transformers | Ratio | Ratio by CPU time |")
     print("|---|---|---|---|---|")
-    for name in (name for name in texts if name not in UNTIMED):
+    for name in timed:
         (wall, cpu), (peer_wall, peer_cpu) = ours[f"{name} seconds"], peer[f"{name} seconds"]
         speeds = f"{len(texts[name]) / wall:.1f} | {len(texts[name]) / peer_wall:.1f}"
         print(f"| {name} | {speeds} | {peer_wall / wall:.2f} | {peer_cpu / cpu:.2f} |")
@@ -68,24 +76,53 @@ def main() -> None:
         training = [(rows[example], example[1]) for example in chosen]
         shares = (f"{accuracy(side, labels, training, test):.2%}" for side in (ours, peer))
         print(f"| {name} | {' | '.join(shares)} |")
+    print(f"\n| Mean reciprocal rank among {len(bodies)} pages | memobeam | sentence-transformers |")
+    print("|---|---|---|")
+    for kind, pairs in queries.items():
+        ranks = (reciprocal_rank(side[kind], side["bodies"], [n for _, n in pairs]) for side in (ours, peer))
+        print(f"| {kind} ({len(pairs)}) | {' | '.join(f'{rank:.3f}' for rank in ranks)} |")
 
 
-def read_questions(path: Path) -> list[tuple[str, str]]:
+def read_questions(path: Path) -> Questions:
     with path.open(encoding="utf-8", newline="") as file:
         return [(row["text"], row["category"]) for row in csv.DictReader(file)]
 
 
-def first_of_each_label(questions: list[tuple[str, str]], count: int) -> list[tuple[str, str]]:
+def first_of_each_label(questions: Questions, count: int) -> Questions:
     by_label = groupby(sorted(questions, key=itemgetter(1)), key=itemgetter(1))
     return [question for _, group in by_label for question in islice(group, count)]
 
 
-def long_texts(history: Path) -> Texts:
+def long_pages(history: Path) -> list[str]:
+    with lzma.open(history) as lines:
+        return [page for page in json.loads(next(lines))["files"].values() if len(page) > CHUNK]
+
+
+def retrieval_task(pages: list[str]) -> tuple[list[str], Queries]:
+    """The first 2,000 characters below each page's front matter, and queries that should find them."""
+    from memobeam.sources.formats.plain_text import split_front_matter
+
+    split = map(split_front_matter, pages)
+    fields_of = {body[:CHUNK]: fields for fields, body in split if len(body) >= CHUNK}
+    queries: Queries = {"By title": [], "By description": [], "By last sentence": []}
+    for number, (body, fields) in enumerate(fields_of.items()):
+        texts = fields.get("title"), fields.get("description"), ["", *SENTENCE.findall(body)][-1]
+        for pairs, text in zip(queries.values(), texts, strict=True):
+            if text:
+                pairs.append((str(text), number))
+    return list(fields_of), queries
+
+
+def reciprocal_rank(queries: np.ndarray, pages: np.ndarray, wanted: list[int]) -> float:
+    scores = queries @ pages.T
+    ranks = (scores >= scores[range(len(wanted)), wanted][:, None]).sum(axis=1)
+    return float(np.mean(1 / ranks))
+
+
+def long_texts(pages: list[str]) -> Texts:
     """The peer reads only the first 256 tokens of each; memobeam reads them all."""
     from memobeam.steps.chunking import embed_parts
 
-    with lzma.open(history) as lines:
-        pages = [page for page in json.loads(next(lines))["files"].values() if len(page) > CHUNK]
     groups = {
         "Long: chunks of documentation pages": [
             part.payload for page in pages for part in embed_parts({"content": page}, CHUNK)
@@ -140,7 +177,7 @@ def act_as_peer(output: str) -> None:
 
 
 def accuracy(
-    vectors: dict[str, Any], labels: list[str], training: list[tuple[int, str]], test: list[tuple[str, str]]
+    vectors: dict[str, Any], labels: list[str], training: list[tuple[int, str]], test: Questions
 ) -> float:
     """`training` holds each example's row among the vectors, and its label."""
     from memobeam.steps.local_classifier import train

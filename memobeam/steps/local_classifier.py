@@ -1,19 +1,17 @@
 """Labels a vector: by the nearest label, or given examples, by a logistic regression that starts there."""
 
-import os
-import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from io import BytesIO
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 from msgspec import Struct
-from platformdirs import user_cache_path
 
 from memobeam.settings import EmbedSettings
+from memobeam.steps.cache import cached
 from memobeam.steps.chunking import embed_parts
-from memobeam.steps.encoder import Encoder, unit
+from memobeam.steps.encoder import Encoder
+from memobeam.steps.onnx_model import unit
 
 DEFAULT_CHUNK = EmbedSettings().chunk
 EXAMPLES_AT_ONCE = 512
@@ -56,17 +54,21 @@ def load_classifier(
     described = [(label_text(name, labels[name]), name) for name in names]
     if not examples:
         return Classifier(names, np.array(text_vectors(encoder, [text for text, _ in described])).T, False)
-    path = user_cache_path("memobeam") / "classifiers" / f"{fingerprint}.npy"
-    with suppress(OSError, ValueError, EOFError):
-        return Classifier(names, np.load(path), True)
-    texts, answers = zip(*described, *examples, strict=True)
+    weights = cached(
+        f"classifiers/{fingerprint}.npy",
+        lambda: _trained_file(encoder, [*described, *examples], names),
+        lambda data: np.load(BytesIO(data)),
+    )
+    return Classifier(names, weights, True)
+
+
+def _trained_file(encoder: Encoder, examples: Sequence[tuple[str, str]], labels: Sequence[str]) -> bytes:
+    texts, answers = zip(*examples, strict=True)
     # In slices, so that an interrupted run does not wait for every example to be encoded.
     slices = (texts[start : start + EXAMPLES_AT_ONCE] for start in range(0, len(texts), EXAMPLES_AT_ONCE))
-    vectors = np.concatenate([text_vectors(encoder, some) for some in slices])
-    weights = train(vectors, answers, names)
-    with suppress(OSError):  # With a read-only home, each run trains.
-        _save(path, weights)
-    return Classifier(names, weights, True)
+    file = BytesIO()
+    np.save(file, train(np.concatenate([text_vectors(encoder, some) for some in slices]), answers, labels))
+    return file.getvalue()
 
 
 def label_text(name: str, description: str) -> str:
@@ -95,10 +97,3 @@ def train(vectors: np.ndarray, answers: Sequence[str], labels: Sequence[str]) ->
 def _softmax(scores: np.ndarray) -> np.ndarray:
     powers = np.exp(scores - scores.max(axis=-1, keepdims=True))
     return powers / powers.sum(axis=-1, keepdims=True)
-
-
-def _save(path: Path, weights: np.ndarray) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-        np.save(file, weights)
-    os.replace(file.name, path)

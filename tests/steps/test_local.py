@@ -19,7 +19,7 @@ EXAMPLES = "text,label\nMy cat purrs,one\nThe dog barks,one\nStocks fell today,t
 
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr("memobeam.steps.local_classifier.user_cache_path", lambda name: tmp_path / "cache")
+    monkeypatch.setattr("memobeam.steps.cache.user_cache_path", lambda name: tmp_path / "cache")
 
 
 @pytest.fixture
@@ -97,6 +97,30 @@ def test_text_beyond_the_models_window_counts(tmp_path):
     assert numpy.dot(query, lava) > numpy.dot(query, cake) + 0.05
 
 
+def test_punctuation_in_a_long_text_counts(tmp_path):
+    step = build_step("vector", EmbedSettings(), tmp_path)
+    texts = [f"We write it in {language} here. " * 50 for language in ("C+", "C#")] + ["|-" * 600, "=" * 1200]
+    vectors = values(step, texts)
+    assert len(set(vectors)) == 4
+    assert numpy.linalg.norm([numpy.frombuffer(each, "<f4") for each in vectors], axis=1) == pytest.approx(1)
+
+
+def test_the_default_model_survives_a_damaged_or_unusable_cache(tmp_path):
+    def vectors():
+        forget_vectors()
+        return values(build_step("vector", EmbedSettings(), tmp_path), ["refund", "Yes, please! " * 100])
+
+    first = vectors()
+    [saved] = (tmp_path / "cache").glob("*/*")
+    whole = saved.read_bytes()
+    saved.write_bytes(whole[:1000])
+    assert vectors() == first and saved.read_bytes() == whole
+
+    shutil.rmtree(tmp_path / "cache")
+    (tmp_path / "cache").write_text("A file, so no folder can be made here.")
+    assert vectors() == first
+
+
 def test_two_steps_encode_a_text_once(tmp_path, encoded):
     steps = [build_step("step", s, tmp_path) for s in (EmbedSettings(), ClassifySettings(labels=["a", "b"]))]
     texts = ["Refund me", "\n\n".join(f"Paragraph {n} is about invoices." for n in range(90))]
@@ -120,7 +144,9 @@ def test_a_folder_model_is_keyed_by_its_content(tmp_path):
         build_step("v", EmbedSettings(model=m), tmp_path) for m in ("local:a", "local:b", "local")
     )
     assert a.fingerprint == b.fingerprint
-    assert values(a, ["refund"]) == values(default, ["refund"])
+    assert values(a, ["Refund, please!"]) == values(default, ["Refund, please!"])
+    long = "Hot lava flows down the volcano. " * 50
+    assert numpy.dot(call(a, content=long), call(default, content=long)) > 0.9
 
     (tmp_path / "b/model.onnx").write_text("damaged")
     damaged = build_step("v", EmbedSettings(model="local:b"), tmp_path)
@@ -154,9 +180,10 @@ step.check()
     return subprocess.run(command, env={**os.environ, **environment}, capture_output=True, text=True)
 
 
-def test_a_cached_model_needs_no_http_client(tmp_path):
-    find_model("vector", "local", tmp_path).fetch()
-    assert run_script("print('huggingface_hub.file_download' in sys.modules)").stdout == "False\n"
+def test_a_cached_model_needs_no_http_client_and_no_rewriting():
+    run_script("")
+    ending = "print({'huggingface_hub.file_download', 'onnx'} & set(sys.modules))"
+    assert run_script(ending).stdout == "set()\n"
 
 
 def test_a_failed_download_says_what_to_do(tmp_path):
