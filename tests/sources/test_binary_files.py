@@ -1,6 +1,7 @@
 import re
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import pyarrow as pa
@@ -17,6 +18,20 @@ PASSWORD = f"/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'11' * 32}>
 
 def test_a_pdf_gives_its_pages(tmp_path):
     assert plain(read_file(tmp_path, "a.pdf", pdf("One", "", "Two"))[0]) == [("a.pdf", "One\n\nTwo", {})]
+
+
+def test_a_page_may_start_with_thousands_of_control_characters(tmp_path):
+    assert plain(read_file(tmp_path, "a.pdf", pdf(r"\002" * 3000 + "Text"))[0]) == [("a.pdf", "Text", {})]
+
+
+def test_pdfs_that_are_read_at_once_each_get_their_own_text(tmp_path):
+    write(tmp_path, {f"{n}.pdf": pdf(f"Text {n}") if n % 5 else b"damaged" for n in range(40)})
+    source = open_source(SourceSettings(path="."), tmp_path)
+    with ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(lambda n: next(source.read(f"{n}.pdf")), range(40)))
+    assert [getattr(item, "content", None) for item in found] == [
+        f"Text {n}" if n % 5 else None for n in range(40)
+    ]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux caps a process's memory")

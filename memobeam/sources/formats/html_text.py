@@ -11,7 +11,7 @@ _COMMENT = re.compile(rb"<!--.*?-->", re.DOTALL)
 _CHARSET = re.compile(rb"""<(?:meta\s[^<>]*?charset|\?xml\s[^<>]*?encoding)\s*=\s*["']?\s*([\w-]+)""", re.I)
 # What browsers take these labels to mean.
 _MEANT = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932"}
-_SPACES = re.compile(r"[ \t\n\f]+")
+_SPACES = re.compile("  +")
 _UNSEEN = {"script", "style", "template", "noscript", "svg", "iframe", "title", "xml"}
 _PARAGRAPHS = {"p", "h1", "h2", "h3", "h4", "h5", "h6", "blockquote", "pre", "table", "hr", "dl", "figure"}
 _LINES = {
@@ -19,8 +19,9 @@ _LINES = {
     *("fieldset", "figcaption", "footer", "form", "header", "legend", "li", "main", "nav", "ol"),
     *("option", "section", "summary", "textarea", "tr", "ul", "br"),
 }
-_GAPS = {"td": "\t", "th": "\t"} | dict.fromkeys(_LINES, "\n") | dict.fromkeys(_PARAGRAPHS, "\n\n")
-_WIDER = ["", " ", "\t", "\n", "\n\n"].index
+_GAP_TEXTS = ("", " ", "\t", "\n", "\n\n")
+_NO_GAP, _SPACE, _TAB, _LINE, _PARAGRAPH = range(len(_GAP_TEXTS))
+_GAPS = {"td": _TAB, "th": _TAB} | dict.fromkeys(_LINES, _LINE) | dict.fromkeys(_PARAGRAPHS, _PARAGRAPH)
 
 
 def declared_encoding(data: bytes) -> str | None:
@@ -44,12 +45,12 @@ def title_and_text(page: bytes) -> str:
 
 
 class _Collector:
-    """Takes the parser's events, so that no tree is built."""
+    """Takes the parser's events, so that no tree is built. Of the gaps between two texts, the widest wins."""
 
     def __init__(self) -> None:
         self._title: list[str] = []
         self._text: list[str] = []
-        self._gap = ""
+        self._gap = _NO_GAP
         self._depth = 0
         self._preformatted = 0
         self._unseen: list[str] = []
@@ -60,40 +61,42 @@ class _Collector:
             raise Unreadable(f"The page is nested more than {MAX_HTML_DEPTH:,} levels deep. Close its tags.")
         if tag in _UNSEEN:
             self._unseen.append(tag)
-        self._preformatted += tag == "pre"
-        if tag == "br" and self._gap == "\n":
-            self._widen("\n\n")
-        self._widen(_GAPS.get(tag, ""))
+        elif tag in _GAPS:
+            self._preformatted += tag == "pre"
+            self._widen(_PARAGRAPH if tag == "br" and self._gap == _LINE else _GAPS[tag])
 
     def end(self, tag: str) -> None:
         self._depth -= 1
         if tag in _UNSEEN:
             self._unseen.pop()
-        self._preformatted -= tag == "pre"
-        self._widen(_GAPS.get(tag, ""))
+        elif tag in _GAPS:
+            self._preformatted -= tag == "pre"
+            self._widen(_GAPS[tag])
 
     def data(self, text: str) -> None:
         if self._unseen:
             if self._unseen == ["title"]:
                 self._title.append(text)
         elif self._preformatted:
-            self._add(text.removeprefix("\n") if self._gap == "\n\n" else text)
-        else:
-            text = _SPACES.sub(" ", text)
-            if text.startswith(" "):
-                self._widen(" ")
-            self._add(text.strip(" "))
-            if text.endswith(" "):
-                self._widen(" ")
+            self._add(text.removeprefix("\n") if self._gap == _PARAGRAPH else text)
+        elif text:
+            # Many times quicker than one pattern for all four kinds of space.
+            text = text.replace("\n", " ").replace("\t", " ").replace("\f", " ")
+            if text[0] == " ":
+                self._widen(_SPACE)
+            words = text.strip(" ")
+            self._add(_SPACES.sub(" ", words) if "  " in words else words)
+            if text[-1] == " ":
+                self._widen(_SPACE)
 
     def close(self) -> str:
         return " ".join("".join(self._title).split()) + "\n" + "".join(self._text).strip()
 
-    def _widen(self, gap: str) -> None:
-        if gap and not self._unseen:
-            self._gap = max(self._gap, gap, key=_WIDER)
+    def _widen(self, gap: int) -> None:
+        if gap > self._gap and not self._unseen:
+            self._gap = gap
 
     def _add(self, text: str) -> None:
         if text:
-            self._text += (self._gap, text)
-            self._gap = ""
+            self._text += (_GAP_TEXTS[self._gap], text)
+            self._gap = _NO_GAP

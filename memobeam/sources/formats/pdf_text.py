@@ -1,4 +1,4 @@
-"""A PDF can unpack to gigabytes or crash its parser, so the parser runs in a process of its own."""
+"""A PDF can unpack to gigabytes or crash its parser, so the parser runs in processes of its own."""
 
 import atexit
 import json
@@ -7,8 +7,8 @@ import signal
 import sys
 from contextlib import suppress
 from pathlib import Path
+from queue import LifoQueue
 from subprocess import DEVNULL, PIPE, Popen
-from threading import Lock
 from typing import Any
 
 from memobeam.sources.limits import MAX_PDF_MEMORY, MAX_PDF_SECONDS, MAX_RECORD, MB, TOO_LONG, Unreadable
@@ -19,33 +19,48 @@ _FAULTS = {
     "damaged": "The file is damaged, or is not a PDF. Export it again.",
     "blank": "The PDF has no text; it may be scanned images. Run it through OCR first.",
 }
-_lock = Lock()
-_workers: dict[int, Any] = {}  # By process id, so that a fork does not share its parent's.
+MOST_WORKERS = 4
+"""Each may take up to MAX_PDF_MEMORY."""
+
+_pools: dict[int, LifoQueue[Any]] = {}  # By process id, so that a fork does not share its parent's.
 
 
 def pdf_text(data: bytes) -> str:
-    with _lock:
-        worker = _workers.pop(os.getpid(), None)
+    """Threads that call this at once get a worker each, while there are cores for them."""
+    pool = _pools.get(os.getpid()) or _pools.setdefault(os.getpid(), _new_pool())
+    worker = pool.get()
+    try:
         if worker is None or worker.poll() is not None:
             worker = _start()
-        line = b""
-        try:
-            with suppress(BrokenPipeError):
-                worker.stdin.writelines((b"%d\n" % len(data), data))
-                worker.stdin.flush()
-                line = worker.stdout.readline()
-        except BaseException:
-            _stop(worker)
-            raise
-        if not line.endswith(b"\n"):
-            worker.wait()
-            _stop(worker)
-            raise _death(worker.returncode)
-        _workers[os.getpid()] = worker
+        line = _ask(worker, data)
+    finally:
+        pool.put(worker)
     reply = json.loads(line)
     if "fault" in reply:
         raise Unreadable(_FAULTS[reply["fault"]])
     return reply["text"]
+
+
+def _new_pool() -> LifoQueue[Any]:
+    """None stands for a worker not yet started. Last in, first out, so one thread starts only one."""
+    pool: LifoQueue[Any] = LifoQueue()
+    for _ in range(min(os.cpu_count() or 1, MOST_WORKERS)):
+        pool.put(None)
+    return pool
+
+
+def _ask(worker: Any, data: bytes) -> bytes:
+    try:
+        with suppress(BrokenPipeError):
+            worker.stdin.writelines((b"%d\n" % len(data), data))
+            worker.stdin.flush()
+            line = worker.stdout.readline()
+            if line.endswith(b"\n"):
+                return line
+        raise _death(worker.wait())
+    except BaseException:
+        _stop(worker)
+        raise
 
 
 def _start() -> Any:
@@ -75,5 +90,6 @@ def _death(status: int) -> Unreadable:
 
 @atexit.register
 def _stop_at_exit() -> None:
-    if worker := _workers.pop(os.getpid(), None):
-        _stop(worker)
+    if pool := _pools.get(os.getpid()):
+        for worker in filter(None, list(pool.queue)):
+            _stop(worker)

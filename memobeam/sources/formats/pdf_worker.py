@@ -32,6 +32,8 @@ def serve(longest: int, memory: int, seconds: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with suppress(ValueError, OSError):  # macOS takes no cap on memory.
         resource.setrlimit(resource.RLIMIT_AS, (memory, memory))
+    # pypdfium2 recurses once for each control character at either end of a page.
+    sys.setrecursionlimit(longest)
     while size := sys.stdin.buffer.readline():
         data = sys.stdin.buffer.read(int(size))
         signal.alarm(seconds)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any, BinaryIO
 
 from memobeam.sources.decoding import decode, read_whole
@@ -65,16 +66,20 @@ def _yaml_fields(block: str) -> dict[str, Any] | None:
         return {}
     loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
-        # The C composer recurses, and would overflow the stack.
-        depth = 0
-        for event in yaml.parse(block, loader):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise Unreadable(TOO_DEEP, 1)
+        # The C composer recurses, and would overflow the stack. Each level takes one of these characters.
+        if sum(map(block.count, "[{-:?")) > MAX_DEPTH and _is_too_deep(yaml.parse(block, loader)):
+            raise Unreadable(TOO_DEEP, 1)
         node = yaml.compose(block, loader)
     except yaml.YAMLError:
         return _fields_by_line(block)
     return _Expansion().value(node) if isinstance(node, yaml.MappingNode) else _fields_by_line(block)
+
+
+def _is_too_deep(events: Iterator[Any]) -> bool:
+    from yaml import CollectionEndEvent, CollectionStartEvent
+
+    steps = (isinstance(each, CollectionStartEvent) - isinstance(each, CollectionEndEvent) for each in events)
+    return any(depth > MAX_DEPTH for depth in accumulate(steps))
 
 
 def _fields_by_line(block: str) -> dict[str, Any] | None:
