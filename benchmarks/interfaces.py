@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,25 +33,35 @@ SMALL = 24
 LONG_DOCUMENT = 200_000
 FOLDER_DEPTH = 30
 DISTINCT_TEXTS = 10
+MOST_IN_EMULATOR = 2000
+"""The Firestore emulator takes 5 to 10 ms of its own CPU to write or read each wide vector."""
 Timings = Iterator[tuple[str, Timing]]
+Group = Callable[[Path, int, Provider], Timings]
 
 
 def main() -> None:
     parser = argument_parser(__doc__)
     parser.add_argument("--size", type=int, default=5000, help="records in the large input (default 5,000)")
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
-    large = f"{arguments.size:,} records"
     print_setting()
-    table = Table("What", f"{SMALL} records, s", f"{large}, s", f"{large}, CPU s", f"{large}, peak MB")
     with loopback_provider() as provider:
-        for group in arguments.only:
-            with scratch_folder() as folder:
-                small = dict(GROUPS[group](folder, SMALL, provider))
-            with scratch_folder() as folder:
-                for name, timing in GROUPS[group](folder, arguments.size, provider):
-                    figures = timing.seconds, timing.cpu_seconds, round(timing.peak_mb)
-                    table.row(name, small[name].seconds, *figures)
+        if groups := [GROUPS[name] for name in arguments.only if name in GROUPS]:
+            compare_sizes(groups, arguments.size, provider)
+        if "firestore_target" in arguments.only:
+            firestore_target(min(arguments.size, MOST_IN_EMULATOR), provider)
+
+
+def compare_sizes(groups: list[Group], size: int, provider: Provider) -> None:
+    large = f"{size:,} records"
+    table = Table("What", f"{SMALL} records, s", f"{large}, s", f"{large}, CPU s", f"{large}, peak MB")
+    for group in groups:
+        with scratch_folder() as folder:
+            small = dict(group(folder, SMALL, provider))
+        with scratch_folder() as folder:
+            for name, timing in group(folder, size, provider):
+                figures = timing.seconds, timing.cpu_seconds, round(timing.peak_mb)
+                table.row(name, small[name].seconds, *figures)
 
 
 def memoize(folder: Path, size: int, _: Provider) -> Timings:
@@ -122,29 +133,57 @@ def shapes(folder: Path, size: int, _: Provider) -> Timings:
 
 
 def targets(folder: Path, size: int, provider: Provider) -> Timings:
+    workspace = filled_workspace(folder, size, provider)
     with running_postgres() as postgres:
         urls = {"SQLite": "sqlite:another.db", "files": "files:out/", "PostgreSQL": postgres.new_database()}
-        yield from _fill_and_read(folder, size, provider, urls)
+        for name, url in urls.items():
+            for what, run in target_runs(workspace, size, provider, url).items():
+                yield f"{name}: {what}", run()
 
 
-def firestore_target(folder: Path, size: int, provider: Provider) -> Timings:
-    """A group of its own, since the emulator takes many minutes over more than a few thousand vectors."""
-    with running_firestore() as firestore:
-        yield from _fill_and_read(folder, size, provider, {"the Firestore emulator": firestore.new_url()})
+def firestore_target(size: int, provider: Provider) -> None:
+    """Seconds here are mostly the emulator's, so the other columns say what memobeam itself spends."""
+    headings = "Seconds", "memobeam's CPU s", "Round trips", "Reads", "Writes"
+    table = Table(f"The Firestore emulator, {size:,} records", *headings)
+
+    def measure(what: str, run: Callable[[], Timing]) -> None:
+        with firestore.counting() as usage:
+            timing = run()
+        table.row(what, timing.seconds, timing.cpu_seconds, usage.round_trips, usage.reads, usage.writes)
+
+    with scratch_folder() as folder, running_firestore() as firestore:
+        workspace = filled_workspace(folder, size, provider)
+        for what, run in target_runs(workspace, size, provider, firestore.new_url()).items():
+            measure(what, run)
+        with firestore.behaving(vector_index=True):
+            measure("`search`, with a vector index", partial(search, folder, "Another question"))
 
 
-def _fill_and_read(folder: Path, size: int, provider: Provider, urls: dict[str, str]) -> Timings:
+def filled_workspace(folder: Path, size: int, provider: Provider) -> Workspace:
     workspace = new_workspace(folder)
     provider.take()
     Source(workspace.docs, size).checked_update(FIRST, provider)
-    for name, url in urls.items():
+    return workspace
+
+
+def target_runs(
+    workspace: Workspace, size: int, provider: Provider, url: str
+) -> dict[str, Callable[[], Timing]]:
+    """To be run in this order."""
+
+    def fill() -> Timing:
         workspace.configure(target={"url": url})
         provider.take()
-        yield f"`update`, filling {name} from the memo", update(workspace)
-        expect(f"Requests made to fill {name}", provider.take().requests, 0)
-        yield f"`export` from {name}", export(folder, size)
-        yield f"`export --vectors` from {name}", export(folder, size, "--vectors")
-        yield f"`search` in {name}", search(folder, f"A question that only {name} is asked")
+        timing = update(workspace)
+        expect(f"Requests made to fill {url}", provider.take().requests, 0)
+        return timing
+
+    return {
+        "filling it from the memo": fill,
+        "`export`": partial(export, workspace.folder, size),
+        "`export --vectors`": partial(export, workspace.folder, size, "--vectors"),
+        "`search`": partial(search, workspace.folder, f"A question that only {url} is asked"),
+    }
 
 
 def search(folder: Path, query: str) -> Timing:
@@ -223,9 +262,8 @@ def first_update(workspace: Workspace, records: list[dict[str, str]]) -> Timing:
     return timing
 
 
-GROUPS: dict[str, Callable[[Path, int, Provider], Timings]] = {
-    group.__name__: group for group in (memoize, sources, shapes, targets, firestore_target, commands)
-}
+GROUPS: dict[str, Group] = {group.__name__: group for group in (memoize, sources, shapes, targets, commands)}
+PARTS = [*GROUPS, "firestore_target"]
 
 if __name__ == "__main__":
     main()

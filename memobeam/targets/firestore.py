@@ -32,11 +32,13 @@ from memobeam.targets.firestore_documents import (
     read_row,
 )
 from memobeam.targets.firestore_values import MAX_VECTOR_WIDTH, read_vector, vector_value
+from memobeam.targets.matching import matches
 
 DOCUMENT_BYTES = 1_040_000
 ROWS_PER_READ = 200
 MOST_NEAREST = 1000
 _ONLY_ORDER = {"fields": [{"field_path": ORDER}]}
+_ONLY_RANK = {"fields": [{"field_path": "id"}, {"field_path": "distance"}]}
 
 
 class FirestoreTarget(Target):
@@ -101,23 +103,36 @@ class FirestoreTarget(Target):
                 found = self._client.get(map(self._head, some))
                 yield from self._assemble(sorted(found.values(), key=_id), vectors)
             return
-        heads = (head for page in self._client.ordered(self._heads, ORDER) for head in page)
-        alike = groupby(heads, lambda head: _id(head)[:ORDERED_CHARACTERS])
-        for page in batched((head for _, group in alike for head in sorted(group, key=_id)), ROWS_PER_READ):
+        for page in self._pages():
             yield from self._assemble(page, vectors)
 
     def search(self, step: str, space: str, vector: bytes, k: int, where: Mapping[str, str]) -> list[Hit]:
         from memobeam.targets.vectors import exact_search, first_matches
 
         limit = MOST_NEAREST if where else min(k * 10, MOST_NEAREST)
-        nearest = self._nearest(step, space, vector, limit)
-        ids = None if nearest is None else first_matches(self, nearest, k, where)
-        if nearest and ids is not None and len(ids) < k and len(nearest) == limit:
-            ids = None
-        return exact_search(self.rows(ids, vectors=True), step, space, vector, k, where)
+        rows = self._matching(where)
+        if (nearest := self._nearest(step, space, vector, limit)) is not None:
+            ids = first_matches(self, nearest, k, where)
+            if len(ids) == k or len(nearest) < limit:
+                rows = self.rows(ids, vectors=True)
+        return exact_search(rows, step, space, vector, k, where)
 
     def close(self) -> None:
         self._client.close()
+
+    def _pages(self) -> Iterator[list[Document]]:
+        """Every head, in the order of the ids."""
+        heads = (head for page in self._client.ordered(self._heads, ORDER) for head in page)
+        alike = groupby(heads, lambda head: _id(head)[:ORDERED_CHARACTERS])
+        return batched((head for _, group in alike for head in sorted(group, key=_id)), ROWS_PER_READ)
+
+    def _matching(self, where: Mapping[str, str]) -> Iterator[TargetRow]:
+        """With vectors. Reads are billed, so the other rows' chunks are left unread."""
+        for page in self._pages():
+            if where:
+                ids = {row.id for row in self._assemble(page, vectors=False) if matches(row, where)}
+                page = [head for head in page if _id(head) in ids]
+            yield from self._assemble(page, vectors=True)
 
     def _nearest(self, step: str, space: str, vector: bytes, limit: int) -> list[str] | None:
         """The ids of the nearest chunks, or None where there is no vector index to ask."""
@@ -132,7 +147,9 @@ class FirestoreTarget(Target):
         }
         filters = [("step", "EQUAL", step), ("space", "EQUAL", space)]
         try:
-            chunks = self._client.query(f"{self._heads}_chunks", filters, find_nearest=find_nearest)
+            chunks = self._client.query(
+                f"{self._heads}_chunks", filters, find_nearest=find_nearest, select=_ONLY_RANK
+            )
         except FirestoreFault as fault:
             if fault.code in (Code.FAILED_PRECONDITION, Code.UNIMPLEMENTED):
                 return None

@@ -5,12 +5,14 @@ from typing import Any
 from google.cloud.firestore_v1 import types
 from msgspec import json
 
-from memobeam.targets.export import json_text, vector_bytes
+from memobeam.targets.export import json_text
 
 MAX_VECTOR_WIDTH = 2048
 # Each leaf takes two bytes of JSON or more and makes two index entries, of a document's 40,000.
 QUERYABLE_BYTES = 15_000
 MAX_DEPTH = 10
+# A list of doubles on the wire, so that numpy handles a vector at once: a protobuf for each number is slow.
+_WIRE_ITEM = [("header", "S3"), ("number", "<f8")]
 
 
 def queryable(values: dict[str, Any]) -> dict[str, Any]:
@@ -43,8 +45,7 @@ def vector_value(vector: bytes) -> Any:
         return vector
     import numpy as np
 
-    # The wire form of a list of doubles, built at once: a protobuf for each number is far slower.
-    items = np.empty(len(vector) // 4, [("header", "S3"), ("number", "<f8")])
+    items = np.empty(len(vector) // 4, _WIRE_ITEM)
     items["header"] = b"\x0a\x09\x19"
     items["number"] = np.frombuffer(vector, "<f4")
     value = types.Value.pb()()
@@ -56,7 +57,11 @@ def vector_value(vector: bytes) -> Any:
 def read_vector(value: Any) -> bytes:
     if value.HasField("bytes_value"):
         return value.bytes_value
-    return vector_bytes([item.double_value for item in value.map_value.fields["value"].array_value.values])
+    import numpy as np
+
+    wire = value.map_value.fields["value"].array_value.SerializeToString()
+    whole_items = len(wire) // np.dtype(_WIRE_ITEM).itemsize  # An edit by hand must not break every read.
+    return np.frombuffer(wire, _WIRE_ITEM, whole_items)["number"].astype("<f4").tobytes()
 
 
 def _is_field_name(name: str) -> bool:

@@ -1,5 +1,6 @@
 // Serves the npm Firestore emulator on loopback, and prints its address and that of a control port.
-// It adds the real service's size limits, usage counts, latency and faults, and keeps big collections quick.
+// It adds the real service's size limits, projections, usage counts, latency and faults, and keeps big collections quick.
+// Wide vectors stay slow: the emulator builds several protobuf objects for each number that it reads or writes.
 const http = require("node:http");
 const grpc = require("@grpc/grpc-js");
 const emulator = require("@firestore-emulator/server");
@@ -48,16 +49,25 @@ function nearest(documents, { vector_field, query_vector, limit, distance_result
   });
   scored.sort((a, b) => a.distance - b.distance);
   return scored.slice(0, limit.value).map(({ document, distance }) => {
-    const object = document.toV1DocumentObject();
-    object.fields[distance_result_field] = { double_value: distance };
-    return { toV1DocumentObject: () => object };
+    const field = { toV1ValueObject: () => ({ double_value: distance }) };
+    return withFields(document, { ...document.fields, [distance_result_field]: field });
   });
+}
+
+const withFields = (document, fields) => Object.create(document, { fields: { value: fields } });
+
+function projected(document, { fields }) {
+  const names = fields.map((field) => field.field_path).filter((name) => name in document.fields);
+  return withFields(document, Object.fromEntries(names.map((name) => [name, document.fields[name]])));
 }
 
 const COMPARE = { 1: (a, b) => a < b, 2: (a, b) => a <= b, 3: (a, b) => a > b, 4: (a, b) => a >= b };
 const DESCENDING = 2;
 const generalQuery = state.v1Query.bind(state);
-state.v1Query = (parent, query) => {
+state.v1Query = (parent, query) =>
+  matching(parent, query).map((document) => (query.has_select ? projected(document, query.select) : document));
+
+function matching(parent, query) {
   if (query.has_find_nearest && options.vector_index) return nearest(generalQuery(parent, query), query.find_nearest);
   const wheres = query.where?.composite_filter?.filters ?? (query.has_where ? [query.where] : []);
   const filters = wheres.map((where) => where.field_filter);
@@ -75,7 +85,7 @@ state.v1Query = (parent, query) => {
   }
   if (query.order_by[0]?.direction === DESCENDING) entries.reverse();
   return entries.slice(0, query.limit?.value).map(([, document]) => document);
-};
+}
 
 // Close to Firestore's own formula for a document's size.
 function sizeOf(value) {
@@ -106,6 +116,9 @@ function serve(method, handler, call, callback) {
   const [fault] = index < 0 ? [] : options.faults.splice(index, 1);
   const injected = fault?.code && { code: grpc.status[fault.code], details: "Injected fault." };
   if (injected && !fault.applied) return fail(injected);
+  if (method === "RunQuery" && call.request.structured_query.has_find_nearest && options.vector_index === false) {
+    return fail({ code: grpc.status.FAILED_PRECONDITION, details: "Missing vector index configuration." });
+  }
   if (method === "Commit") {
     const writes = call.request.writes;
     const error = refusal(writes);

@@ -85,7 +85,7 @@ class FirestoreServer:
     @contextmanager
     def behaving(self, *, latency=0.0, atomic=False, vector_index=False, faults=()):
         """`latency` adds seconds to each round trip. `atomic` makes commits all or nothing, as the real
-        ones are. `vector_index` serves `find_nearest`.
+        ones are. `vector_index` serves or refuses `find_nearest`; with None it is ignored, as emulators may.
 
         Each fault is used once, in order: {"method": "Commit", "code": "UNAVAILABLE"}. With "applied": True
         the commit lands and only its reply is lost. With no code, that call goes through.

@@ -56,5 +56,12 @@ def test_search_uses_a_vector_index_where_there_is_one(target, firestore_server)
         assert usage.reads == 20 + 2 + 2
         assert found(target, (0, 0, 1), k=2) == ["crowd", "r000"]
         assert found(target, (1, 0, 0), id="r099") == ["r099"]
-    with firestore_server.behaving(faults=[{"method": "RunQuery", "code": "FAILED_PRECONDITION"}]):
+    with firestore_server.behaving(vector_index=None):
         assert found(target, (1, 0, 0), k=2) == ["r000", "r001"]
+
+
+def test_search_with_no_index_reads_only_the_chunks_of_matching_rows(target, firestore_server):
+    target.write([make_row(f"r{n}", label="ab"[n < 2], vectors=[(1, n, 0)] * 3) for n in range(10)])
+    with firestore_server.counting() as usage:
+        assert found(target, (1, 0, 0), topic="b") == ["r0", "r1"]
+    assert usage.reads == 10 + 2 * 3
