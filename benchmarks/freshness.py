@@ -32,7 +32,7 @@ from tests.support.servers import Subscription, running_pubsub
 from tests.support.workspace import Workspace
 
 PATIENCE_SECONDS = 600
-# Its row shows that the process is serving. Empty content takes no call, so it warms up no SDK.
+# Its row shows that the process is serving. Empty content takes no call, so the first call is timed too.
 PROBE = {"id": "probe", "content": ""}
 Record = dict[str, str]
 

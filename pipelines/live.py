@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from memobeam.commit.opening import index_target, open_pipeline
 from memobeam.errors import ConfigError, Stop
 from memobeam.pipelines.scanner import Scanner
-from memobeam.pipelines.serving import TICK_SECONDS, check_complete, serve
+from memobeam.pipelines.serving import TICK_SECONDS, check_complete, serve, warm_up
 from memobeam.pipelines.update import collect
 from memobeam.pipelines.watching import Changes, start_watcher
 from memobeam.runtime import Runtime
@@ -52,6 +52,7 @@ def follow(runtime: Runtime, stop: threading.Event, beam_args: Sequence[str] = (
             raise
         if only is None:
             if rescan_at is None:
+                warm_up(runtime)
                 runtime.tell("Level with the source. Watching for changes; Ctrl-C stops.")
             rescan_at = time.monotonic() + interval
 

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
-from memobeam.errors import Stop
+from memobeam.errors import MemobeamError, Stop
 from memobeam.ledger.tally import Tally
 from memobeam.pipelines.signals import on_signal
 from memobeam.pipelines.update import collect
@@ -39,6 +40,13 @@ def serve(runtime: Runtime, turn: Callable[[], None], stop: threading.Event) -> 
                 runtime.drop_target()
                 if not stop.wait(pause):
                     runtime.resume()
+
+
+def warm_up(runtime: Runtime) -> None:
+    """Loads SDKs and local models now, so that the first change does not wait for them."""
+    for step in runtime.steps.by_name.values():
+        with suppress(MemobeamError):  # A change that needs the step will report it.
+            step.warm_up()
 
 
 def check_complete(runtime: Runtime) -> None:

@@ -7,7 +7,7 @@ from contextlib import closing
 from memobeam.commit.opening import keep_joined
 from memobeam.ledger.letters import Message
 from memobeam.pipelines.graph import process_messages
-from memobeam.pipelines.serving import TICK_SECONDS, check_complete, serve
+from memobeam.pipelines.serving import TICK_SECONDS, check_complete, serve, warm_up
 from memobeam.pipelines.waves import run_wave
 from memobeam.runtime import Runtime
 from memobeam.stream.subscription import Subscription
@@ -32,6 +32,7 @@ def serve_subscription(runtime: Runtime, stop: threading.Event, beam_args: Seque
             held.clear()
 
     with closing(Subscription(path)) as subscription:
+        warm_up(runtime)
         runtime.tell(f"Serving {path}; Ctrl-C stops.")
         serve(runtime, turn, stop)
     if subscription.failure:

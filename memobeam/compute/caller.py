@@ -158,13 +158,14 @@ class Caller:
         cost: float | None = 0.0
         try:
             self._halt.check()
-            self.counts.calls += 1
             answers = await self._step.run(payloads)
+            self.counts.calls += 1
             for answer in answers:
                 cost = add_dollars(cost, answer.cost)
                 self.counts.input_tokens += answer.input_tokens
                 self.counts.output_tokens += answer.output_tokens
         except CallError as error:
+            self.counts.calls += 1
             cost = error.cost
             if isinstance(error, NoReply):
                 # The report shows only what the provider said, but the cap has to assume the worst.

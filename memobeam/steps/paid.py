@@ -59,6 +59,11 @@ class PaidStep(Step):
     def check(self) -> None:
         self.endpoint.check()
 
+    def warm_up(self) -> None:
+        from memobeam.providers.transport import client_class
+
+        client_class(self.endpoint.provider)
+
     async def close(self) -> None:
         if caller := self.__dict__.pop("caller", None):
             await caller.close()

@@ -125,3 +125,12 @@ def test_awkward_text_and_ids_stop_nothing(any_space):
     assert counts(any_space.update()) == {"added": 7}
     assert sorted(any_space.rows()) == sorted(map(str, ids))
     assert counts(any_space.update()) == {"unchanged": 7}
+
+
+def test_a_missing_key_counts_no_call(space, provider, monkeypatch):
+    space.fill(3)
+    for name in ("ANTHROPIC_API_KEY", "OPENAI_API_KEY"):
+        monkeypatch.delenv(name)
+    report = space.update()
+    assert (report["status"], calls(provider)) == ("stopped", (0, 0))
+    assert [step["calls"] for step in report["steps"].values()] == [0, 0]
