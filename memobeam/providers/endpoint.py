@@ -101,11 +101,8 @@ class Endpoint:
         cause = error.__cause__ if isinstance(error.__cause__, OSError) else error
         reason = self.hide_key(f"{type(cause).__name__}: {cause}")
         # A connection that was never made cannot have been billed.
-        kind = (
-            Transient
-            if isinstance(cause, OSError) and not isinstance(cause, ConnectionResetError)
-            else NoReply
-        )
+        never_sent = isinstance(cause, OSError) and not isinstance(cause, ConnectionResetError)
+        kind = Transient if never_sent else NoReply
         return kind(f"No usable reply from {self.title} ({reason}). Check that it can be reached.")
 
     def error(self, fault: Fault, wait: float | None = None) -> MemobeamError:
@@ -133,9 +130,8 @@ class Endpoint:
         message = redact(message.replace(key, "***") if key else message)
         # OpenAI echoes a wrong key's two ends.
         message = re.sub(r"\bsk-[\w*-]{8,}", "***", message)
-        return " ".join(message.encode(errors="replace").decode().replace("\0", " ").split())[
-            :LONGEST_MESSAGE
-        ]
+        words = message.encode(errors="replace").decode().replace("\0", " ").split()
+        return " ".join(words)[:LONGEST_MESSAGE]
 
     def _key(self) -> str:
         if not self._key_variable:

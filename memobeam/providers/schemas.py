@@ -68,9 +68,8 @@ class StrictSchema:
             return _choice([node["const"]] if "const" in node else node["enum"])
         if options := self._options(node):
             return self._union(options)
-        kind = node.get("type") or (
-            "object" if "properties" in node else "array" if "items" in node else None
-        )
+        implied = "object" if "properties" in node else "array" if "items" in node else None
+        kind = node.get("type") or implied
         if kind == "object" and (node.get("properties") or node.get("additionalProperties") is False):
             return self._object(node)
         if kind == "object":
@@ -83,15 +82,11 @@ class StrictSchema:
 
     def _options(self, node: Schema) -> list[Schema]:
         """The branches of a union, each with what the node says about them all."""
-        shared: Schema = {
-            name: node[name] for name in ("type", "properties", "required", "items") if name in node
-        }
+        shared = _only(node, "type", "properties", "required", "items")
         if options := node.get("anyOf") or node.get("oneOf"):
             return [_merged(shared, option) for option in options]
         if isinstance(node.get("type"), list):
-            rest: Schema = {
-                name: node[name] for name in ("additionalProperties", "prefixItems") if name in node
-            }
+            rest = _only(node, "additionalProperties", "prefixItems")
             return [{**shared, **rest, "type": kind} for kind in node["type"]]
         return []
 
@@ -205,6 +200,10 @@ class StrictSchema:
             return has_fields and all(self._fits(value[name], fields[name]) for name in value)
         kind = JSON_TYPES.get(type(value), "null")
         return kind == schema["type"] or (kind, schema["type"]) == ("integer", "number")
+
+
+def _only(node: Schema, *names: str) -> Schema:
+    return {name: node[name] for name in names if name in node}
 
 
 def _closed(properties: Schema, required: list[str]) -> Schema:

@@ -27,4 +27,4 @@ def build_step(name: str, settings: StepSettings, folder: Path) -> Step:
     assert isinstance(settings, EmbedSettings)
     from memobeam.steps.embed import EmbedStep
 
-    return EmbedStep(name, settings, folder)
+    return EmbedStep(name, settings)

@@ -10,7 +10,7 @@ from memobeam.keys import digest
 from memobeam.providers.prices import likely_tokens, most_tokens
 from memobeam.settings import ClassifySettings
 from memobeam.steps.chat import ChatStep, Invalid, encode
-from memobeam.steps.labels import load_labels
+from memobeam.steps.labels import folded, load_labels
 
 DEFAULT_PROMPT = "Classify the record."
 
@@ -32,7 +32,7 @@ class ClassifyStep(ChatStep):
         super().__init__(name, settings, labels=labels, examples=digest(examples) if examples else None)
         if settings.min_score is not None:
             raise ConfigError(f"Step {name!r}: only a local model gives a score. Remove min_score.")
-        self._values = {_folded(label): encode(Choice(label)) for label in labels}
+        self._values = {folded(label): encode(Choice(label)) for label in labels}
         self.instructions = _instructions(settings.prompt or DEFAULT_PROMPT, labels, examples)
         self.answer_room = 32 + max(map(most_tokens, labels))
         self.likely_answer_tokens = 3 + sum(map(likely_tokens, labels)) // len(labels)
@@ -48,14 +48,9 @@ class ClassifyStep(ChatStep):
 
     def value(self, text: str) -> bytes:
         try:
-            return self._values[_folded(_decode_choice(text).label)]
+            return self._values[folded(_decode_choice(text).label)]
         except (msgspec.DecodeError, KeyError):
             raise Invalid(f"{text[:200]!r} is not one of the labels") from None
-
-
-def _folded(label: str) -> str:
-    """A provider may return an allowed label in another letter case."""
-    return label.strip().casefold()
 
 
 def _instructions(prompt: str, labels: dict[str, str], examples: list[tuple[str, str]]) -> str:

@@ -113,21 +113,15 @@ class _Walk(ValueForms):
         for member in vars(cls).values():
             if isinstance(member, classmethod):
                 self._mark_writes_to_self(cls, member.__func__)
-        docstring = (
-            cls.__doc__ if isinstance(cls.__doc__, str) and self._names_read & FINDS_DOCSTRINGS else None
-        )
-        return [
-            cls.__name__,
-            docstring,
-            self.form(class_parts(cls, self.state.members(cls), self._names_read)),
-        ]
+        reads_docstring = isinstance(cls.__doc__, str) and self._names_read & FINDS_DOCSTRINGS
+        parts = class_parts(cls, self.state.members(cls), self._names_read)
+        return [cls.__name__, cls.__doc__ if reads_docstring else None, self.form(parts)]
 
     def _module(self, module: ModuleType) -> Any:
         if self.scope.has_module(module):
             every = _own_names(vars(module)) if self._names_read & FINDS_ATTRIBUTES else set()
-            self._reach(
-                vars(module), {"__getattr__", *every, *(self._names_read - {"__loader__", "__spec__"})}
-            )
+            read = self._names_read - {"__loader__", "__spec__"}
+            self._reach(vars(module), {"__getattr__", *every, *read})
         return ["module", module.__name__]
 
     def _imports(self, namespace: dict[str, Any], uses: Uses) -> Any:

@@ -1,7 +1,6 @@
 """Embeddings from OpenAI, or from a server that speaks its API."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from memobeam.errors import ConfigError, Refused, Transient
@@ -28,7 +27,7 @@ class EmbedStep(PaidStep):
     max_batch = 512
     max_batch_chars = TOKENS_PER_REQUEST // TOKENS_PER_CHARACTER
 
-    def __init__(self, name: str, settings: EmbedSettings, folder: Path) -> None:
+    def __init__(self, name: str, settings: EmbedSettings) -> None:
         super().__init__(name, settings, dimensions=settings.dimensions)
         if self.endpoint.provider != "openai":
             raise ConfigError(
@@ -49,11 +48,6 @@ class EmbedStep(PaidStep):
             limit = max(SAFE_CHUNK, limit // 2)
             parts = embed_parts(inputs, limit)
         return parts
-
-    def warm_up(self) -> None:
-        from memobeam.providers.transport import client_class
-
-        client_class(self.endpoint.provider)
 
     def request(self, payload: str) -> bytes:
         return openai_api.embedding_body(self.endpoint.model, [payload], self._dimensions)

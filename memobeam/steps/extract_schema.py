@@ -72,9 +72,8 @@ class PydanticSchema:
             value = self._validator.validate_json(msgspec.json.encode(answer))
             return self._validator.dump_json(value, by_alias=True)
         except ValidationError as error:
-            problems = [
-                f"{'.'.join(map(str, ['$', *each['loc']]))}: {each['msg']}" for each in error.errors()
-            ]
+            paths = ((".".join(map(str, ["$", *each["loc"]])), each["msg"]) for each in error.errors())
+            problems = [f"{path}: {message}" for path, message in paths]
             raise Invalid("; ".join(problems[:MOST_PROBLEMS])) from None
         except Exception as error:
             # Pydantic lets through whatever else the user's own validators raise.

@@ -29,18 +29,23 @@ def load_labels(
     return labels, examples
 
 
+def folded(label: str) -> str:
+    """Labels that are equal in this form are one, because a provider may answer in another letter case."""
+    return label.strip().casefold()
+
+
 def _check_distinct(name: str, labels: list[str]) -> None:
     seen: dict[str, str] = {}
     for label in labels:
-        folded = label.strip().casefold()
-        if not folded:
+        key = folded(label)
+        if not key:
             raise ConfigError(f"Step {name!r} has a blank label. Name it or remove it.")
-        if folded in seen:
+        if key in seen:
             raise ConfigError(
-                f"Step {name!r} has the labels {seen[folded]!r} and {label!r}, which are the same "
+                f"Step {name!r} has the labels {seen[key]!r} and {label!r}, which are the same "
                 "when case is ignored. Keep one."
             )
-        seen[folded] = label
+        seen[key] = label
 
 
 def _read_examples(name: str, path: Path) -> list[tuple[str, str]]:

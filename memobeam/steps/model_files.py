@@ -1,12 +1,12 @@
 """Where a local model's files are, and what identifies them in a memo key. Imports nothing heavy."""
 
-import hashlib
 from pathlib import Path
 
 from msgspec import Struct
 
 from memobeam.errors import ConfigError, Stop
 from memobeam.keys import digest
+from memobeam.steps.file_hash import file_hash
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
@@ -47,11 +47,6 @@ def find_model(step: str, model: str, project: Path) -> ModelFiles:
     except OSError as error:
         raise ConfigError(f"Step {step!r} cannot read its model: {error}. Check the permissions.") from None
     return ModelFiles(f"files:{digest(hashes)}", weights, folder)
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _hub_folder() -> Path:

@@ -15,7 +15,7 @@ from memobeam.keys import digest
 from memobeam.settings import PythonSettings
 from memobeam.steps.base import Answer, Part, Step
 from memobeam.steps.code_fingerprint import code_fingerprint
-from memobeam.steps.model_files import file_hash
+from memobeam.steps.deps import Deps
 from memobeam.steps.user_code import import_object
 from memobeam.steps.user_errors import describe, is_network_fault, scrub
 from memobeam.steps.user_json import to_json
@@ -38,17 +38,17 @@ def report_cost(dollars: float) -> None:
 
 def python_step(name: str, settings: PythonSettings, folder: Path) -> Step:
     folder = folder.resolve()
-    deps = _dep_hashes(name, settings.deps, folder)
-    function = import_object(settings.function, folder, deps)
-    step = FunctionStep(
-        name, function, settings.inputs, settings.version, settings.deps, settings.concurrency, folder
-    )
-    step.watched = {path: (_stamp(path), hashed) for path, hashed in deps.items() if path.is_file()}
-    return step
+    deps = Deps(name, settings.deps, folder)
+    function = import_object(settings.function, folder, deps.hashes)
+    return FunctionStep(name, function, settings.inputs, settings.version, deps, settings.concurrency, folder)
 
 
 class FunctionStep(Step):
-    """With `inputs=None`, the input named "element" is the function's one positional argument."""
+    """With `inputs=None`, the input named "element" is the function's one positional argument.
+
+    Given as `Deps`, the files are checked after each call. Given by name they are only hashed, because
+    `Memoize` runs its step on workers that need not have them at the same paths.
+    """
 
     kind = "python"
 
@@ -58,7 +58,7 @@ class FunctionStep(Step):
         function: Callable[..., Any],
         inputs: Sequence[str] | None,
         version: int | str = 1,
-        deps: Sequence[str | Path] = (),
+        deps: Deps | Sequence[str | Path] = (),
         concurrency: int | None = None,
         folder: Path | None = None,
     ) -> None:
@@ -69,8 +69,7 @@ class FunctionStep(Step):
         self._check_signature()
         self._is_async = _is_async(function)
         self.concurrency = concurrency or (ASYNC_CONCURRENCY if self._is_async else SYNC_CONCURRENCY)
-        self.watched: dict[Path, tuple[int | None, str]] = {}
-        """Files of `deps`, each with its stamp and hash."""
+        self._watched = deps if isinstance(deps, Deps) else None
         self._highest_cost = 0.0
         self._threads: ThreadPoolExecutor | None = None
         try:
@@ -80,8 +79,8 @@ class FunctionStep(Step):
                 f"Step {name!r} uses a value that cannot be made part of its key: {describe(error)}. "
                 "Create that value inside a function, and list any file that it comes from in deps."
             ) from None
-        hashes = list(_dep_hashes(name, deps, folder or Path()).values())
-        keyed = {"kind": self.kind, "version": version, "code": code, "deps": hashes}
+        read = deps if isinstance(deps, Deps) else Deps(name, deps, folder or Path())
+        keyed = {"kind": self.kind, "version": version, "code": code, "deps": list(read.hashes.values())}
         # The source is for people. How it is printed varies with Python's version, so it is not in the key.
         self.fingerprint = digest(keyed)
         self.definition = {**keyed, "source": source}
@@ -92,19 +91,9 @@ class FunctionStep(Step):
 
     async def run(self, payloads: Sequence[str]) -> list[Answer]:
         answers = [await self._answer(msgspec.json.decode(payload)) for payload in payloads]
-        self._check_deps()
+        if self._watched:
+            self._watched.check()
         return answers
-
-    def _check_deps(self) -> None:
-        """An answer made from an edited file must not be stored under the key of the old one."""
-        for path, (stamp, hashed) in self.watched.items():
-            if (now := _stamp(path)) != stamp:
-                if now is None or file_hash(path) != hashed:
-                    raise Stop(
-                        f"{path}, which step {self.name!r} depends on, has changed. "
-                        "Restart memobeam to use it."
-                    )
-                self.watched[path] = now, hashed
 
     def estimate(self, payloads: Sequence[str], *, batch_api: bool = False) -> float:
         return self._highest_cost * len(payloads)
@@ -168,20 +157,12 @@ class FunctionStep(Step):
         try:
             signature.bind(None) if self._positional else signature.bind(**dict.fromkeys(self.inputs))
         except TypeError as error:
-            passed = (
-                "one positional argument" if self._positional else f"the keywords {', '.join(self.inputs)}"
-            )
+            keywords = f"the keywords {', '.join(self.inputs)}"
+            passed = "one positional argument" if self._positional else keywords
             raise ConfigError(
                 f"Step {self.name!r} calls its function with {passed}, but it takes "
                 f"({', '.join(signature.parameters)}): {error}. Change the parameters or the step's inputs."
             ) from None
-
-
-def _stamp(path: Path) -> int | None:
-    try:
-        return path.stat().st_ctime_ns
-    except OSError:
-        return None
 
 
 def _is_async(function: Any) -> bool:
@@ -199,27 +180,3 @@ def _outcome(error: BaseException, cost: float) -> MemobeamError:
         return error
     kind = Transient if is_network_fault(error) else Refused
     return kind(describe(error), cost)
-
-
-def _dep_hashes(step: str, deps: Sequence[str | Path], folder: Path) -> dict[Path, str]:
-    """Each file's hash; for a folder or a pattern, a hash of its files' names and bytes."""
-    hashes = {}
-    for dep in deps:
-        path = folder / dep
-        try:
-            hashes[path] = file_hash(path) if path.is_file() else _files_hash(path)
-        except OSError as error:
-            raise ConfigError(
-                f"Step {step!r} cannot read {path}, which is in its deps: {error.strerror or error}. "
-                "Create it, or take it out of deps."
-            ) from None
-    return hashes
-
-
-def _files_hash(path: Path) -> str:
-    base = next(parent for parent in (path, *path.parents) if parent.is_dir())
-    found = base.glob("**/*" if base == path else str(path.relative_to(base)))
-    files = [file for file in found if file.is_file() and "__pycache__" not in file.parts]
-    if not files:
-        raise FileNotFoundError("no such file")
-    return digest({file.relative_to(base).as_posix(): file_hash(file) for file in files})

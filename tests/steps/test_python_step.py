@@ -3,6 +3,7 @@ import dataclasses
 import os
 import socket
 import threading
+import time
 import urllib.request
 
 import numpy
@@ -141,6 +142,30 @@ def test_mistakes_are_config_errors(tmp_path, source, settings, message):
 def test_bad_references(tmp_path, reference, message):
     with pytest.raises(ConfigError, match=message):
         import_object(reference, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("dep", "edited"),
+    [
+        ("words/en/a.txt", "words/en/a.txt"),
+        ("words", "words/en/a.txt"),
+        ("words", "words/en/new.txt"),
+        ("words/*/*.txt", "words/en/a.txt"),
+        ("words/*/*.txt", "words/fr/new.txt"),
+    ],
+)
+def test_an_edit_to_deps_stops_a_running_step(tmp_path, dep, edited):
+    def save(name, text):
+        time.sleep(0.02)  # Past the file system's clock tick.
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+
+    step = project_step(tmp_path, "def f(content): return 1", {"words/en/a.txt": "old"}, deps=[dep])
+    save("words/en/a.txt", "old")
+    assert call(step, content="a") == 1
+    save(edited, "new")
+    with pytest.raises(Stop, match="has changed"):
+        call(step, content="b")
 
 
 def test_a_plain_folder_does_not_hide_a_library(tmp_path):
