@@ -46,7 +46,8 @@ def _show_estimate(plan: dict[str, Any]) -> Iterator[str]:
     if cost and in_batch and in_batch < cost:
         yield f"With --batch-api: {dollars(in_batch)}, which saves {dollars(cost - in_batch)}."
     if tolerance := plan.get("tolerance"):
+        calls = tolerance["saves_calls"]
         yield (
-            f"tolerance = {tolerance['value']:g} saves {tolerance['saves_calls']:,} calls and "
+            f"tolerance = {tolerance['value']:g} saves {calls:,} call{'s' * (calls != 1)} and "
             f"{dollars(tolerance['saves'])} of that run."
         )

@@ -12,6 +12,7 @@ from memobeam.control.run_reports import run_reports
 from memobeam.errors import ConfigError
 from memobeam.ledger.book import Book, Recipe, State, StepRecipe, changed_settings
 from memobeam.ledger.runs import timestamp
+from memobeam.ledger.stream_marks import stream_recipes
 from memobeam.stores.base import Store, Table
 
 RowCounter = Callable[[Book], int | None]
@@ -38,7 +39,7 @@ def pipeline_summary(book: Book, count: RowCounter = count_rows) -> dict[str, An
     return {
         "name": book.name,
         "source": state.source or None,
-        "records": state.records if not letters and _only_scans_wrote(book, state) else count(book),
+        "records": state.records if not letters and _scan_counted_all(book, state) else count(book),
         "dead_letters": letters,
         "recipe": recipe,
         "steps": list(book.recipe(recipe).steps),
@@ -46,10 +47,8 @@ def pipeline_summary(book: Book, count: RowCounter = count_rows) -> dict[str, An
     }
 
 
-def _only_scans_wrote(book: Book, state: State) -> bool:
-    """And the last one finished. Streams leave their marks in the table of objects."""
-    is_settled = state.settled is not None and not state.rolled_back
-    return is_settled and not any(book.store.scan(Table.OBJECTS, book.prefix, limit=1))
+def _scan_counted_all(book: Book, state: State) -> bool:
+    return state.settled is not None and not state.rolled_back and not stream_recipes(book)
 
 
 class Recipes:
