@@ -9,21 +9,18 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from msgspec import DecodeError, Struct, json
+from msgspec import DecodeError, json
 
 from memobeam.errors import Stop
 from memobeam.keys import short_hash
 from memobeam.targets.base import Hit, Target, TargetRow
 from memobeam.targets.export import export_row, import_row, spaces_of
+from memobeam.targets.matching import needles
 
 SUFFIX = ".processed.json"
 # Lower case only: on macOS and Windows, "A" and "a" are one file. Windows also reserves the names of devices.
 _PLAIN = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|\Z))[a-z0-9_][a-z0-9_.-]{0,199}")
-
-
-class _Ours(Struct):
-    id: str
-    memobeam: dict[str, Any]
+_FIRST_FIELD = re.compile(rb'\{\s*"id"\s*:\s*("(?:[^"\\]|\\.)*")')
 
 
 def file_name(id: str) -> str:
@@ -34,7 +31,10 @@ def file_name(id: str) -> str:
 
 
 class FilesTarget(Target):
-    """A hidden folder holds the epoch, and an empty receipt for each file, by which a lost one is noticed."""
+    """A hidden folder holds the epoch, and an empty receipt for each file, by which a lost one is noticed.
+
+    Paths made for every row are strings, since pathlib would take a quarter of the time.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.name = f"files:{folder}"
@@ -53,11 +53,11 @@ class FilesTarget(Target):
     def set_epoch(self, epoch: str) -> None:
         self.prepare()
         with self._faults():
-            self._replace(self._private / "epoch", epoch.encode())
+            self._replace(f"{self._private}/epoch", epoch.encode())
 
     def is_empty(self) -> bool:
         with self._faults():
-            return next(self._owned(), None) is None
+            return not any(self._unordered())
 
     def prepare(self) -> None:
         with self._faults():
@@ -71,8 +71,8 @@ class FilesTarget(Target):
                     exported["children"] = row.children
                 exported["memobeam"] = {"spaces": spaces_of(row)}
                 name = file_name(row.id)
-                self._replace(self._folder / name, json.encode(exported) + b"\n")
-                (self._receipts / name).touch()
+                self._replace(f"{self._folder}/{name}", json.encode(exported) + b"\n")
+                open(f"{self._receipts}/{name}", "ab", buffering=0).close()
             for name in map(file_name, deletes):
                 (self._receipts / name).unlink(missing_ok=True)
                 (self._folder / name).unlink(missing_ok=True)
@@ -81,7 +81,7 @@ class FilesTarget(Target):
     def clear(self) -> None:
         with self._faults(), suppress(FileNotFoundError):
             (self._private / "epoch").unlink(missing_ok=True)
-            for id in list(self._owned()):
+            for id in [row.id for row in self._unordered()]:
                 (self._folder / file_name(id)).unlink(missing_ok=True)
             # A file that was damaged no longer looks like ours, but its receipt tells.
             for name in os.listdir(self._receipts):
@@ -90,21 +90,15 @@ class FilesTarget(Target):
 
     def rows(self, ids: Collection[str] | None = None, *, vectors: bool = False) -> Iterator[TargetRow]:
         with self._faults():
-            for id in sorted(self._owned() if ids is None else set(ids)):
-                try:
-                    exported = json.decode((self._folder / file_name(id)).read_bytes())
-                    spaces = exported["memobeam"]["spaces"]
-                    if not vectors:
-                        _drop_vectors(exported, spaces)
-                    row = import_row(exported, spaces)
-                except (FileNotFoundError, DecodeError, KeyError, TypeError):
-                    continue  # A damaged file counts as a missing row, which `doctor` restores.
-                yield row
+            for id in sorted((id for id, _ in self._files()) if ids is None else set(ids)):
+                if row := _parse(_read(f"{self._folder}/{file_name(id)}"), vectors):
+                    yield row
 
     def search(self, step: str, space: str, vector: bytes, k: int, where: Mapping[str, str]) -> list[Hit]:
         from memobeam.targets.vectors import exact_search
 
-        return exact_search(self.rows(vectors=True), step, space, vector, k, where)
+        with self._faults():
+            return exact_search(self._unordered(needles(where), vectors=True), step, space, vector, k, where)
 
     def compact(self) -> None:
         """Removes what killed writers left half written."""
@@ -115,25 +109,28 @@ class FilesTarget(Target):
     def close(self) -> None:
         pass
 
-    def _owned(self) -> Iterator[str]:
-        """The ids of our files, in no order."""
+    def _unordered(self, holding: Collection[bytes] = (), vectors: bool = False) -> Iterator[TargetRow]:
+        for _, data in self._files():
+            if all(text in data for text in holding) and (row := _parse(data, vectors)):
+                yield row
+
+    def _files(self) -> Iterator[tuple[str, bytes]]:
+        """The id and bytes of each file that is named after its id. Parsing takes far longer than this."""
         with suppress(FileNotFoundError), os.scandir(self._folder) as entries:
             for entry in entries:
                 if entry.name.endswith(SUFFIX) and entry.is_file():
-                    try:
-                        id = json.decode(Path(entry).read_bytes(), type=_Ours).id
-                    except (FileNotFoundError, DecodeError):
-                        continue
-                    if file_name(id) == entry.name:
-                        yield id
+                    id = _id_in(data := _read(entry.path))
+                    if id is not None and file_name(id) == entry.name:
+                        yield id, data
 
-    def _replace(self, path: Path, data: bytes) -> None:
-        scratch = self._private / f"{uuid4().hex}.tmp"
+    def _replace(self, path: str, data: bytes) -> None:
+        scratch = f"{self._private}/{uuid4().hex}.tmp"
         try:
-            scratch.write_bytes(data)
-            scratch.replace(path)
+            with open(scratch, "wb") as file:
+                file.write(data)
+            os.replace(scratch, path)
         except OSError:
-            scratch.unlink(missing_ok=True)
+            Path(scratch).unlink(missing_ok=True)
             raise
 
     @contextmanager
@@ -144,6 +141,31 @@ class FilesTarget(Target):
             raise Stop(
                 f"Cannot use the target {self.name}: {error}. Check the folder and free space, then rerun."
             ) from error
+
+
+def _read(path: str) -> bytes:
+    with suppress(FileNotFoundError), open(path, "rb", buffering=0) as file:
+        return file.read()
+    return b""
+
+
+def _id_in(data: bytes) -> str | None:
+    with suppress(DecodeError, UnicodeError):
+        if found := _FIRST_FIELD.match(data):
+            return json.decode(found[1])
+    return None
+
+
+def _parse(data: bytes, vectors: bool) -> TargetRow | None:
+    """None for a user's own file, and for a damaged one, which counts as a missing row for `doctor`."""
+    try:
+        exported = json.decode(data)
+        spaces = exported["memobeam"]["spaces"]
+        if not vectors:
+            _drop_vectors(exported, spaces)
+        return import_row(exported, spaces)
+    except (DecodeError, UnicodeError, KeyError, TypeError):
+        return None
 
 
 def _drop_vectors(exported: dict[str, Any], spaces: Mapping[str, str | None]) -> None:

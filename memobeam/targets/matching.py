@@ -1,10 +1,14 @@
 """What `where` means, for every target."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from memobeam.targets.base import Chunk, TargetRow
 from memobeam.targets.export import json_text
+
+OWN_KEYS = ("id", "source")
+_MAY_NOT_BE_TEXT = re.compile(r"[-{0-9]|(true|false|null)\Z")
 
 
 def matches(row: TargetRow, where: Mapping[str, str]) -> bool:
@@ -12,10 +16,15 @@ def matches(row: TargetRow, where: Mapping[str, str]) -> bool:
 
 
 def needles(where: Mapping[str, str]) -> list[bytes]:
-    """What a matching row's JSON must hold. A database finds that out far faster than `matches` does."""
-    return [
-        value.encode() for value in where.values() if value != "null" and json_text(value) == f'"{value}"'
-    ]
+    """What a matching row's JSON must hold. Looking for these is far quicker than `matches`."""
+    found = []
+    for wanted in where.values():
+        quoted = json_text(wanted)
+        if not _MAY_NOT_BE_TEXT.match(wanted):
+            found.append(quoted.encode())
+        elif wanted != "null" and quoted == f'"{wanted}"':  # A field that is absent counts as null.
+            found.append(wanted.encode())
+    return found
 
 
 def chunk_text(content: str, chunk: Chunk) -> str:
@@ -23,7 +32,7 @@ def chunk_text(content: str, chunk: Chunk) -> str:
 
 
 def _value(row: TargetRow, key: str) -> Any:
-    if key in ("id", "source"):
+    if key in OWN_KEYS:
         return getattr(row, key)
     if key in row.values:
         value = row.values[key]

@@ -2,20 +2,23 @@
 
 import sqlite3
 from collections.abc import Iterator, Mapping
+from itertools import islice
 
 import numpy as np
 from msgspec import json
 
 from memobeam.targets.base import Chunk, Hit, TargetRow
 from memobeam.targets.export import json_text
-from memobeam.targets.matching import chunk_text, matches, needles
-from memobeam.targets.sqlite_schema import KEY_BITS, Schema
+from memobeam.targets.matching import OWN_KEYS, chunk_text, matches, needles
+from memobeam.targets.sqlite_schema import KEY_BITS, Schema, parts_of
 from memobeam.targets.vectors import code_scores, cosines
 
 SHORTLIST_BYTES = 24 << 20
 """This much is ranked exactly: 4,096 vectors of width 1,536, or 16,384 of width 384."""
 SHORTLIST_MARGIN = 10
 """Only hits in the best tenth of a shortlist are trusted: further on, better ones may be missing."""
+FEW_RECORDS = 1000
+"""A filter that leaves fewer needs no shortlist."""
 
 
 def search(
@@ -27,9 +30,16 @@ def search(
     k: int,
     where: Mapping[str, str],
 ) -> list[Hit]:
+    size = max(SHORTLIST_BYTES // len(query), k * SHORTLIST_MARGIN)
+    matching = _matching_records(db, schema, where)
+    first = list(islice(matching, FEW_RECORDS if where else 0))
+    if where and len(first) < FEW_RECORDS:
+        keys = _chunks_of(db, schema, first, step, space, query)
+        if len(keys) <= size:
+            return _hits(db, schema, _rank(db, schema, keys, query), k, where)
+
     keys, estimates = _estimate(db, schema, step, space, query)
     keys = keys[np.argsort(-estimates, kind="stable")]
-    size = max(SHORTLIST_BYTES // len(query), k * SHORTLIST_MARGIN)
     filtered = not where
     while True:
         ranked = _rank(db, schema, keys[:size], query)
@@ -40,8 +50,20 @@ def search(
         if filtered:
             size *= 4
         else:
-            keys = keys[np.isin(keys >> KEY_BITS, list(_matching_records(db, schema, where)))]
+            keys = keys[np.isin(keys >> KEY_BITS, [*first, *matching])]
             filtered = True
+
+
+def _chunks_of(
+    db: sqlite3.Connection, schema: Schema, records: list[int], step: str, space: str, query: bytes
+) -> np.ndarray:
+    """The keys of these records' chunks in the space."""
+    found = db.execute(
+        f"""SELECT key FROM (SELECT value AS record FROM json_each(?)) CROSS JOIN {schema.chunks}
+        WHERE {parts_of("record")} AND step = ? AND space = ? AND width = ?""",
+        [json_text(records), step, space, len(query) // 4],
+    )
+    return np.array([key for (key,) in found], np.int64)
 
 
 def _estimate(
@@ -95,11 +117,15 @@ def _hits(
 
 
 def _matching_records(db: sqlite3.Connection, schema: Schema, where: Mapping[str, str]) -> Iterator[int]:
-    texts = needles(where)
-    holds = " AND instr(CAST(id || source || fields || memobeam$steps AS BLOB), ?)" * len(texts)
+    own = {key: wanted for key, wanted in where.items() if key in OWN_KEYS}
+    texts = needles({key: wanted for key, wanted in where.items() if key not in own})
+    conditions = [f"{key} = ?" for key in own] + ["instr(CAST(fields || memobeam$steps AS BLOB), ?)"] * len(
+        texts
+    )
     for key, *columns in db.execute(
-        f"SELECT memobeam$key, id, source, fields, memobeam$steps FROM {schema.records} WHERE 1 {holds}",
-        texts,
+        f"""SELECT memobeam$key, id, source, fields, memobeam$steps FROM {schema.records}
+        WHERE {" AND ".join(conditions) or 1}""",
+        [*own.values(), *texts],
     ):
         if matches(_outline(*columns), where):
             yield key

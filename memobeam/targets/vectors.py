@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from heapq import nsmallest
+from math import inf
+from operator import itemgetter
 
 import numpy as np
 
-from memobeam.batching import batched
-from memobeam.targets.base import Hit, Target, TargetRow
+from memobeam.batching import batched, batched_by_size
+from memobeam.targets.base import Chunk, Hit, Target, TargetRow
 from memobeam.targets.matching import chunk_text, matches
+
+CHUNKS_PER_PRODUCT = 128
 
 
 def cosines(vectors: Sequence[bytes], query: bytes) -> np.ndarray:
@@ -42,14 +46,20 @@ def exact_search(
 ) -> list[Hit]:
     """`Target.search` over a stream of rows with vectors, holding only the best k."""
 
-    def hits() -> Iterator[Hit]:
+    def candidates() -> Iterator[tuple[TargetRow, list[Chunk]]]:
         for row in rows:
             embedding = row.embeddings.get(step)
             if embedding and embedding.space == space and matches(row, where):
                 chunks = [chunk for chunk in embedding.chunks if len(chunk.vector) == len(query)]
                 if chunks:
-                    scores = cosines([chunk.vector for chunk in chunks], query)
-                    yield Hit(row.id, float(scores.max()), chunk_text(row.content, chunks[scores.argmax()]))
+                    yield row, chunks
+
+    def hits() -> Iterator[Hit]:
+        for some in batched_by_size(candidates(), inf, CHUNKS_PER_PRODUCT, lambda found: len(found[1])):
+            scores = iter(cosines([chunk.vector for _, chunks in some for chunk in chunks], query).tolist())
+            for row, chunks in some:
+                best, score = max(zip(chunks, scores, strict=False), key=itemgetter(1))
+                yield Hit(row.id, score, chunk_text(row.content, best))
 
     return nsmallest(k, hits(), key=lambda hit: (-hit.score, hit.id))
 

@@ -126,7 +126,9 @@ def test_compact_erases_removed_text(target, backend):
 
 @on_sqlite
 @pytest.mark.parametrize("where", [{}, {"topic": "common"}, {"topic": "rare"}])
-def test_a_shortlist_gives_the_exact_answer(target, monkeypatch, where):
+@pytest.mark.parametrize("few", [5, 1000])
+def test_a_shortlist_gives_the_exact_answer(target, monkeypatch, where, few):
+    monkeypatch.setattr(sqlite_search, "FEW_RECORDS", few)
     monkeypatch.setattr(sqlite_search, "SHORTLIST_BYTES", 300 * 100 * 4)
     random = np.random.default_rng(0)
     points = random.normal(size=(2010, 8)) @ random.normal(size=(8, 100))
@@ -151,9 +153,12 @@ def test_file_names(target, backend):
 
 
 @on_files
-def test_a_damaged_file_reads_as_missing_and_is_cleared(target, backend):
+@pytest.mark.parametrize(
+    "damaged", [b'{"id": "a", "cont', b'{"id": "a", "content": "\xff"}', b'{"id": "\xff"}']
+)
+def test_a_damaged_file_reads_as_missing_and_is_cleared(target, backend, damaged):
     target.write([make_row("a"), make_row("b")])
-    (backend.folder / file_name("a")).write_text('{"id": "a", "cont')
+    (backend.folder / file_name("a")).write_bytes(damaged)
     assert [row.id for row in target.rows()] == [row.id for row in target.rows(["a", "b"])] == ["b"]
     target.clear()
     assert list(backend.folder.iterdir()) == []

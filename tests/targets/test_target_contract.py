@@ -158,6 +158,7 @@ def test_search_ranks_records_by_their_best_chunk(target):
 def test_where(target):
     rows = [make_row(f"r{number:03}", vectors=[(1, number / 100, 0)]) for number in range(450)]
     fields = {"year": 2024, "open": True, "tags": ["x", "y"], "odd'\"key": 'é "quoted"', "big": 2**70}
+    fields |= {"code": "2-a", "quote": '1 "x"', "inner": {"a": 1}, "debt": -0.5}
     rare = make_row("rare", label="legal", vectors=[(-1, 0, 0)], fields=fields)
     rare.values["qa"], rare.source = "short", "b.json"
     target.write([*rows, rare])
@@ -167,7 +168,8 @@ def test_where(target):
         {"id": "rare"},
         {"source": "b.json"},
         {"year": "2024", "open": "true"},
-        {"tags": "y"},
+        {"tags": "y", "absent": "null"},
+        {"code": "2-a", "quote": '1 "x"', "inner": '{"a":1}', "debt": "-0.5"},
         {"big": str(2**70)},
         {"odd'\"key": 'é "quoted"'},
     ]:
