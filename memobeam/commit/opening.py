@@ -38,7 +38,6 @@ def open_pipeline(runtime: Runtime) -> State:
             state.source = state.source or runtime.source_name
             state.recipe = state.recipe or runtime.recipe.id
             rebuild(runtime, state)
-            index_target(runtime)
         else:
             runtime.target.prepare()
     # A live job opens the pipeline for each change, and these apply to the first alone.

@@ -61,3 +61,4 @@ def rebuild(runtime: Runtime, state: State) -> None:
     if target.holds_epoch:
         target.set_epoch(state.epoch)
     book.save_state(state)
+    target.build_indexes(runtime.tell)
