@@ -1,5 +1,6 @@
 """Embeds a query, through the memo like any other text, and asks the target for the nearest records."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,8 @@ def search(
     step, target = _embed_step(runtime, step_name), runtime.target
     if k < 1 or not text.strip():
         raise ConfigError("A search needs some text, and -k of at least 1.")
+    if re.search("[\ud800-\udfff]", "".join([*where, *map(str, where.values())])):
+        raise ConfigError("--where holds bytes that are not UTF-8. Check the terminal's encoding.")
     if target.is_empty():
         raise ConfigError(f"{target.name} has no rows to search. Run `memobeam update` first.")
     hits = target.search(step.name, step.fingerprint, _embed(runtime, step, clean(text)), k, where)

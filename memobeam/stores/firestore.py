@@ -10,18 +10,10 @@ from memobeam.batching import batched_by_size
 from memobeam.errors import Stop
 from memobeam.keys import short_hash
 from memobeam.stores.base import FORMAT_VERSION, Store, Table, Writes, check_format, prefix_end
-from memobeam.stores.firestore_client import (
-    COMMIT_BYTES,
-    COMMIT_WRITES,
-    NAMES_PER_GET,
-    Client,
-    Document,
-    Filter,
-    delete,
-    put,
-)
+from memobeam.stores.firestore_client import COMMIT_BYTES, COMMIT_WRITES, NAMES_PER_GET, Client
 from memobeam.stores.firestore_large import PART_BYTES, Parts
 from memobeam.stores.firestore_leases import Leases
+from memobeam.stores.firestore_messages import Document, Filter, delete, put
 
 COLLECTION_ID = "memobeam_entries"
 Change = list[Any]

@@ -1,8 +1,4 @@
-"""Firestore calls for the store and the target, with retries.
-
-They go through the official library's generated transport with raw protobufs: its document classes cost
-several times as much CPU.
-"""
+"""Firestore calls for the store and the target, through the official library's transport, with retries."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -21,14 +17,11 @@ from google.cloud.firestore_v1.services.firestore.transports import FirestoreGrp
 
 from memobeam.batching import batched, batched_by_size
 from memobeam.errors import Stop
+from memobeam.stores.firestore_messages import Document, Filter, Write, structured_query
 
 T = TypeVar("T")
 R = TypeVar("R")
 Code = grpc.StatusCode
-Write = types.Write.pb()
-Document = Any
-Filter = tuple[str, str, str | list[str]]
-"""A field, the name of an operator such as "LESS_THAN", and a value."""
 
 ATTEMPT_SECONDS = 25.0
 RETRY_SECONDS = 40.0
@@ -101,7 +94,7 @@ class Client:
         """False if a write's `exists` did not hold. An emulator may have applied those ahead of it."""
         request = types.CommitRequest.pb()(database=self._database, writes=writes)
         try:
-            self._call("commit", types.CommitRequest.wrap(request), id, seconds)
+            self._call("commit", types.CommitRequest.wrap(request), lambda _: None, seconds)
         except FirestoreFault as fault:
             wanted = {w.current_document.exists for w in request.writes if w.HasField("current_document")}
             if any(fault.code == (Code.NOT_FOUND if exists else Code.ALREADY_EXISTS) for exists in wanted):
@@ -117,7 +110,7 @@ class Client:
         return self._query(collection, filters, clauses, float("inf"))[0]
 
     def count(self, collection: str, filters: Iterable[Filter]) -> int:
-        parent, query = _structured(collection, filters, {})
+        parent, query = structured_query(collection, filters, {})
         request = types.RunAggregationQueryRequest(
             parent=parent,
             structured_aggregation_query={
@@ -177,7 +170,7 @@ class Client:
                     return page, True
             return page, False
 
-        parent, query = _structured(collection, filters, clauses)
+        parent, query = structured_query(collection, filters, clauses)
         return self._call(
             "run_query", types.RunQueryRequest(parent=parent, structured_query=query), first_page
         )
@@ -213,61 +206,6 @@ class Client:
                 f"Cannot use {self.name}: no working Google credentials ({error}). {_LOG_IN}"
             ) from None
         return credentials
-
-
-def put(name: str, fields: Mapping[str, Any], *, exists: bool | None = None) -> Any:
-    write = Write()
-    document = write.update
-    document.name = name
-    _fill(document.fields, fields)
-    if exists is not None:
-        write.current_document.exists = exists
-    return write
-
-
-def delete(name: str) -> Any:
-    return Write(delete=name)
-
-
-def _fill(fields: Any, values: Mapping[str, Any]) -> None:
-    for name, value in values.items():
-        _assign(fields[name], value)
-
-
-def _assign(slot: Any, value: Any) -> None:
-    if scalar := _SCALARS.get(type(value)):
-        setattr(slot, scalar, value)
-    elif value is None:
-        slot.null_value = 0
-    elif isinstance(value, dict):
-        slot.map_value.SetInParent()
-        _fill(slot.map_value.fields, value)
-    elif isinstance(value, list):
-        slot.array_value.SetInParent()
-        for item in value:
-            _assign(slot.array_value.values.add(), item)
-    else:
-        slot.CopyFrom(value)
-
-
-_SCALARS = {
-    str: "string_value",
-    bytes: "bytes_value",
-    bool: "boolean_value",
-    int: "integer_value",
-    float: "double_value",
-}
-
-
-def _structured(collection: str, filters: Iterable[Filter], clauses: Mapping[str, Any]) -> tuple[str, Any]:
-    parent, _, collection_id = collection.rpartition("/")
-    query = types.StructuredQuery(from_=[{"collection_id": collection_id}], **clauses)
-    composite = types.StructuredQuery.pb(query).where.composite_filter
-    for field, operator, value in filters:
-        composite.op = composite.AND
-        added = composite.filters.add(field_filter={"field": {"field_path": field}, "op": operator})
-        _assign(added.field_filter.value, value)
-    return parent, query
 
 
 def _replies(stream: Iterable[Any]) -> list[Any]:

@@ -11,7 +11,8 @@ from typing import Any
 from uuid import uuid4
 
 from memobeam.batching import batched
-from memobeam.stores.firestore_client import Client, Document, delete, put
+from memobeam.stores.firestore_client import Client
+from memobeam.stores.firestore_messages import Document, delete, put
 
 PART_BYTES = 1_000_000
 ABANDONED_SECONDS = 3600

@@ -12,7 +12,8 @@ from uuid import uuid4
 from memobeam.errors import Stop
 from memobeam.keys import short_hash
 from memobeam.stores.base import LEASE_SECONDS
-from memobeam.stores.firestore_client import Client, delete, put
+from memobeam.stores.firestore_client import Client
+from memobeam.stores.firestore_messages import delete, put
 
 RENEW_SECONDS = LEASE_SECONDS / 4
 FORGOTTEN_SECONDS = 7 * 86400
@@ -69,9 +70,8 @@ class Leases:
 
     def _keep_renewing(self) -> None:
         while not self._closed.wait(RENEW_SECONDS):
-            with suppress(
-                Stop, ValueError
-            ):  # The next round tries again. gRPC raises ValueError once closed.
+            # The next round tries again. gRPC raises ValueError once closed.
+            with suppress(Stop, ValueError):
                 for name, age in self._ages(list(self._held), RENEW_SECONDS).items():
                     # A document takes about one write a second, and a hundred workers may share this one.
                     if age > RENEW_SECONDS / 2:

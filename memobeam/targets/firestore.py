@@ -10,17 +10,8 @@ from msgspec.structs import replace
 from memobeam.batching import batched, batched_by_size
 from memobeam.errors import Stop
 from memobeam.keys import short_hash
-from memobeam.stores.firestore_client import (
-    COMMIT_BYTES,
-    COMMIT_WRITES,
-    Client,
-    Code,
-    Document,
-    FirestoreFault,
-    Write,
-    delete,
-    put,
-)
+from memobeam.stores.firestore_client import COMMIT_BYTES, COMMIT_WRITES, Client, Code, FirestoreFault
+from memobeam.stores.firestore_messages import Document, Write, delete, put
 from memobeam.targets.base import Hit, Target, TargetRow
 from memobeam.targets.export import chunks_of
 from memobeam.targets.firestore_documents import (

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import json
 
 from memobeam.keys import short_hash
-from memobeam.stores.firestore_client import Document
+from memobeam.stores.firestore_messages import Document
 from memobeam.targets.base import Chunk, TargetRow
 from memobeam.targets.export import chunks_of, export_row, import_row, json_text, spaces_of
 from memobeam.targets.firestore_values import QUERYABLE_BYTES, native, queryable, vector_value

@@ -37,6 +37,10 @@ _UPSERT = """INSERT INTO {records}
         memobeam$steps = excluded.memobeam$steps, memobeam$exact = excluded.memobeam$exact"""
 
 
+class _LostRow(Stop):
+    pass
+
+
 class PostgresTarget(PostgresBase):
     """Text and jsonb cannot hold every value as it is, so rows are read back from memobeam$exact."""
 
@@ -69,6 +73,14 @@ class PostgresTarget(PostgresBase):
     def prepare(self) -> None:
         with self._connected() as db:
             self._schema.create(db, self._layout)
+
+    def write(self, rows: Sequence[TargetRow], deletes: Collection[str] = ()) -> dict[str, str]:
+        try:
+            return super().write(rows, deletes)
+        except _LostRow:
+            with self._connected() as db:
+                db.execute(self._sql("DELETE FROM {epoch}"))  # So that the next run rebuilds the target.
+            raise
 
     def clear(self) -> None:
         with self._connected() as db, db.transaction():
@@ -131,8 +143,10 @@ class PostgresTarget(PostgresBase):
         if not rows:
             return
         kept = {row.id: row for row in self._read(db, [row.id for row in rows if row.same_embeddings], False)}
-        if any(row.same_embeddings and row.id not in kept for row in rows):
-            raise Stop(f"The target {self.name} has lost rows. Run `memobeam update --reset` to rebuild it.")
+        if lost := [row.id for row in rows if row.same_embeddings and row.id not in kept]:
+            raise _LostRow(
+                f"The target {self.name} has lost the row {lost[0]!r}. Rerun to rebuild it at no cost."
+            )
         records = (_record(row, kept.get(row.id, row)) for row in rows)
         db.execute(self._sql(_UPSERT), [list(column) for column in zip(*records, strict=True)])
         self._remove(db, "{children} WHERE record", [row.id for row in rows])

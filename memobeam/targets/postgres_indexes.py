@@ -17,7 +17,7 @@ from memobeam.targets.postgres_base import Connection
 from memobeam.targets.postgres_schema import Schema
 
 NARROWEST_BY_SIGNS = 256
-"""Sign bits index in an eighth of the time of whole vectors, but too few of them cannot tell chunks apart."""
+"""Sign bits are far quicker to index than whole vectors, but too few of them cannot tell chunks apart."""
 WIDEST_WHOLE = 2000
 SHORTLIST = 1000
 """The most that pgvector returns from one walk of an index."""

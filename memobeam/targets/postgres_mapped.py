@@ -1,5 +1,6 @@
 """Rows in a PostgreSQL table that the user owns. No DDL runs, and only mapped columns are touched."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,9 @@ from memobeam.targets.postgres_base import (
 from memobeam.targets.postgres_columns import SPACE, checked_columns
 
 GIVEN_ID = "memobeam$id"
+# As PostgreSQL prints them. Any other spelling is another id.
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class MappedPostgresTarget(PostgresBase):
@@ -69,7 +73,7 @@ class MappedPostgresTarget(PostgresBase):
                 return
             query = query.replace("{which}", "{among} AND NOT {removed}")
             for some in batched(sorted(set(ids)), ROWS_PER_READ):
-                for (cells,) in db.execute(self._sql(db, query, among=self._among(some))).fetchall():
+                for (cells,) in db.execute(self._sql(db, query, among=self._among(db, some))).fetchall():
                     yield self._columns.row(json.decode(cells), vectors)
 
     def search(self, step: str, space: str, vector: bytes, k: int, where: Mapping[str, str]) -> list[Hit]:
@@ -120,7 +124,7 @@ class MappedPostgresTarget(PostgresBase):
             if self._on_delete:
                 removal = "UPDATE {table} t SET {marks} WHERE {among} AND NOT {removed}"
             marks = _joined("{} = {}", ((sql.Identifier(c), _literal(v)) for c, v in self._on_delete.items()))
-            db.execute(self._sql(db, removal, among=self._among(deletes), marks=marks))
+            db.execute(self._sql(db, removal, among=self._among(db, deletes), marks=marks))
         if not rows:
             return
         if any("\0" in row.id for row in rows):
@@ -132,7 +136,7 @@ class MappedPostgresTarget(PostgresBase):
         unmarked = [(sql.Identifier(c),) for c in self._on_delete if c not in self._columns.of.values()]
         if unmarked:
             revival = "UPDATE {table} t SET {defaults} WHERE {among} AND {removed}"
-            among = self._among(row.id for row in rows)
+            among = self._among(db, [row.id for row in rows])
             db.execute(self._sql(db, revival, among=among, defaults=_joined("{} = DEFAULT", unmarked)))
         # Update, then insert: unlike ON CONFLICT, that needs no unique index and no values for other columns.
         statement = """WITH r AS (SELECT * FROM jsonb_to_recordset({cells}) AS r ({typed}, memobeam$id text)),
@@ -150,11 +154,18 @@ class MappedPostgresTarget(PostgresBase):
         if changed := db.execute(self._sql(db, statement, **parts)).fetchone():
             raise Refused(f"the id's column would turn its id into {changed[0]!r}, which is another id")
 
-    def _among(self, ids: Iterable[str]) -> Any:
-        storable_ids = [id for id in ids if "\0" not in id]
-        return sql.SQL("t.{}::text = ANY({}::text[])").format(
-            sql.Identifier(self._columns.of["id"]), storable_ids
-        )
+    def _among(self, db: Connection, ids: Iterable[str]) -> Any:
+        """The condition for these ids' rows. Casting the column to text would pass its index by."""
+        self._types = self._types or self._read_types(db)
+        column = self._columns.of["id"]
+        kind = self._types[column]
+        if kind in ("smallint", "integer", "bigint"):
+            template, ids = "t.{} = ANY({}::bigint[])", filter(_is_bigint, ids)
+        elif kind == "uuid":
+            template, ids = "t.{} = ANY({}::uuid[])", filter(_UUID.fullmatch, ids)
+        else:
+            template, ids = "t.{}::text = ANY({}::text[])", (id for id in ids if "\0" not in id)
+        return sql.SQL(template).format(sql.Identifier(column), list(ids))
 
     def _sql(self, db: Connection, statement: str, /, **parts: Any) -> Any:
         """Fills in {table} (as t), {id}, the columns to {read}, and the conditions {removed} and {ours}."""
@@ -202,6 +213,10 @@ class MappedPostgresTarget(PostgresBase):
                     f"Add it, or use one of: {', '.join(types)}."
                 )
         return types
+
+
+def _is_bigint(id: str) -> bool:
+    return bool(_INTEGER.fullmatch(id)) and -(2**63) <= int(id) < 2**63
 
 
 def _joined(template: str, arguments: Iterable[tuple[Any, ...]], separator: str = ", ") -> Any:

@@ -106,10 +106,8 @@ class FirestoreServer:
 def running_firestore():
     environment = {**os.environ, "NODE_PATH": str(TOOLS / "firestore/node_modules"), "NODE_ENV": "production"}
     command = ["node", "--max-old-space-size=8192", HERE / "firestore_server.js"]
-    with _announced("Firestore", "FIRESTORE_EMULATOR_HOST", *command, env=environment) as (
-        host,
-        control_port,
-    ):
+    with _announced("Firestore", "FIRESTORE_EMULATOR_HOST", *command, env=environment) as words:
+        host, control_port = words
         yield FirestoreServer(host, int(control_port))
 
 
@@ -138,10 +136,15 @@ class PostgresServer:
         return f"{self.url}/{name}"
 
     def execute(self, statement):
-        import psycopg
+        run_sql(f"{self.url}/postgres", statement)
 
-        with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
-            connection.execute(statement)
+
+def run_sql(url, statement):
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement)
+        return cursor.description and cursor.fetchall()
 
 
 @contextmanager

@@ -4,10 +4,10 @@ import json
 import sqlite3
 from contextlib import closing
 
-import psycopg
 from google.cloud import firestore
 
 from memobeam.settings import TargetSettings
+from tests.support.servers import run_sql
 
 
 class Sqlite:
@@ -38,9 +38,7 @@ class Postgres(Sqlite):
         self.settings = TargetSettings(url=request.getfixturevalue("postgres_url"))
 
     def query(self, statement):
-        with psycopg.connect(self.settings.url, autocommit=True) as db:
-            cursor = db.execute(statement)
-            return cursor.description and cursor.fetchall()
+        return run_sql(self.settings.url, statement)
 
     def is_absent(self):
         return self.query("SELECT * FROM pg_tables WHERE schemaname = 'public'") == []

@@ -55,6 +55,11 @@ def test_wrong_settings(tmp_path, settings, advice):
     assert "secret" not in str(raised.value)
 
 
+def test_a_filter_that_is_not_utf8_is_a_clear_error(space):
+    with pytest.raises(ConfigError, match="not UTF-8"):
+        space.project.search("anything", where={"topic": "caf\udce9"})
+
+
 @on_sqlite
 def test_checking_the_sqlite_target_imports_no_numpy(target, tmp_path):
     script = """import sys, pathlib, memobeam.settings as s, memobeam.targets as t

@@ -131,6 +131,22 @@ def test_a_numeric_id_column_never_merges_ids(mapped):
     assert [(row.id, row.values) for row in target.rows()] == [("7", {"topic": {"label": "billing"}})]
 
 
+@pytest.mark.parametrize(
+    ("kind", "spelling"), [("bigint", "{}"), ("uuid", "abcdef00-0000-0000-0000-{:012}"), ("text", "r{}")]
+)
+def test_rows_are_found_by_the_index_of_the_id_column(mapped, backend, kind, spelling):
+    backend.query(f"ALTER TABLE articles ADD key {kind} UNIQUE")
+    ids = [spelling.format(number) for number in range(2000)]
+    target = mapped({"id": "key", "topic": "label"})
+    target.write([make_row(id) for id in ids])
+    backend.query("ANALYZE articles")
+    assert target.write([], [ids[1], "0" + ids[2], "9" * 19, "\0"]) == {}
+    assert [row.id for row in target.rows(ids[1:3])] == [ids[2]]
+    with target._connected() as db:
+        query = target._sql(db, "EXPLAIN SELECT FROM {table} t WHERE {p}", p=target._among(db, ids[:2]))
+        assert "articles_key_key" in str(db.execute(query).fetchall())
+
+
 @pytest.mark.parametrize("column", ["embedding", "loose"])
 def test_another_width_stops_the_run(mapped, column):
     target = mapped({"id": "slug", "vector": column})

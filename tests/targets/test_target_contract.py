@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from msgspec.structs import replace
 
+from memobeam.errors import Stop
 from memobeam.targets import export_row
 from memobeam.targets.base import Chunk, Embedding, Layout
 from tests.targets.rows import LAYOUT, found, make_row, vector
@@ -107,6 +108,14 @@ def test_a_metadata_edit_keeps_the_embeddings(target):
     brief = replace(edited, embeddings={}, same_embeddings=True)
     target.write([brief if target.keeps_embeddings else edited])
     assert read(target) == [edited]
+
+
+@pytest.mark.parametrize("backend", ["sqlite", "postgres", "firestore"], indirect=True)
+def test_a_lost_row_whose_embeddings_were_to_be_kept_takes_the_epoch_with_it(target):
+    target.set_epoch("e1")
+    with pytest.raises(Stop, match="Rerun to rebuild"):
+        target.write([make_row("a", embeddings={}, same_embeddings=True)])
+    assert (target.epoch(), read(target)) == (None, [])
 
 
 def test_child_rows_follow_their_parent(target, backend):
