@@ -23,7 +23,7 @@ class Entry(Struct, array_like=True, gc=False):
 
 
 encode_entry = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(Entry).decode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 def slot(key: str, generation: int) -> str:
@@ -40,7 +40,7 @@ class Memo:
 
     def entries(self, keys: Collection[str]) -> dict[str, Entry]:
         try:
-            return {key: _decode(value) for key, value in self.store.get(Table.MEMO, keys).items()}
+            return {key: decode_entry(value) for key, value in self.store.get(Table.MEMO, keys).items()}
         except msgspec.DecodeError as error:
             raise Stop(
                 f"The store {self.store.name} is corrupt: an answer cannot be read ({error})."

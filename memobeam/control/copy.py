@@ -12,14 +12,15 @@ import msgspec
 
 from memobeam.batching import batched, batched_by_size
 from memobeam.compute.batches import close_intent, stored_intents
-from memobeam.compute.memo import slot
+from memobeam.compute.memo import decode_entry, slot
 from memobeam.control.locks import pipelines_locked, rows_locked
 from memobeam.control.pipeline_versions import pipeline_names
-from memobeam.control.usage import EXTRACTED, Usage, batch_payloads, decode_entry, decoding, extracted_hashes
+from memobeam.control.usage import Usage, batch_payloads, decoding, extracted_hashes
 from memobeam.errors import ConfigError, Stop
 from memobeam.ledger.book import State
 from memobeam.ledger.claims import BATCH_HOLDER, Claims
 from memobeam.ledger.copy_mark import MARK, refuse_unfinished_copy, unfinished_copies
+from memobeam.ledger.texts import EXTRACTED
 from memobeam.stores.base import Store, Table
 
 WRITE_KEYS = 4000

@@ -14,10 +14,9 @@ from memobeam.batching import batched
 from memobeam.commit.outcomes import letter_for
 from memobeam.commit.repair import stored_works
 from memobeam.commit.writer import LOST
-from memobeam.compute.memo import slot
+from memobeam.compute.memo import decode_entry, slot
 from memobeam.control.doctor_checks import some_of
 from memobeam.control.source_lookup import records_in_source
-from memobeam.control.usage import decode_entry
 from memobeam.errors import MemobeamError, Stop
 from memobeam.keys import content_hash
 from memobeam.ledger.book import encode, lane_of

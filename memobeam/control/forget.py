@@ -8,16 +8,17 @@ from memobeam.commit.pages import closing_writes
 from memobeam.commit.repair import rewrite
 from memobeam.compute.batches import stored_intents
 from memobeam.compute.lookup import apply_outcomes, look_up
-from memobeam.compute.memo import slot
+from memobeam.compute.memo import decode_entry, slot
 from memobeam.control.catalog import save_snapshot
 from memobeam.control.source_lookup import records_in_source, sighted_in
-from memobeam.control.usage import EXTRACTED, Usage, decode_entry, decoding, extracted_hashes, names_used_by
+from memobeam.control.usage import Usage, decoding, extracted_hashes, names_used_by
 from memobeam.errors import ConfigError, Stop
 from memobeam.ledger.audit import record_operation
 from memobeam.ledger.letters import Letter, stored_letters
 from memobeam.ledger.model import Event, Origin, Page, Position, Row, Version
 from memobeam.ledger.order import highest_ordinal
 from memobeam.ledger.packing import pack
+from memobeam.ledger.texts import EXTRACTED
 from memobeam.runtime import Runtime
 from memobeam.scan.settling import unsettle
 from memobeam.settings import SourceSettings

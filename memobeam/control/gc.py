@@ -9,26 +9,20 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from memobeam.batching import batched
+from memobeam.compute.memo import decode_entry
 from memobeam.control import gc_history as history
 from memobeam.control import gc_leftovers as leftovers
 from memobeam.control.catalog import save_snapshot
 from memobeam.control.feed import last_pruned, pruned_key
 from memobeam.control.pipeline_versions import pipeline_names
 from memobeam.control.run_reports import UPDATES, is_dropped, last_run
-from memobeam.control.usage import (
-    EXTRACTED,
-    NameSet,
-    Usage,
-    decode_entry,
-    decoding,
-    extracted_hashes,
-    names_used_by,
-)
+from memobeam.control.usage import NameSet, Usage, decoding, extracted_hashes, names_used_by
 from memobeam.control.wording import named_counts
 from memobeam.ledger.audit import record_operation
 from memobeam.ledger.book import Book
 from memobeam.ledger.letters import stored_letters
 from memobeam.ledger.runs import Run, open_runs
+from memobeam.ledger.texts import EXTRACTED
 from memobeam.runtime import Runtime
 from memobeam.scan.start import settings_digest
 from memobeam.stores.base import Table

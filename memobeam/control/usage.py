@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import msgspec
 
 from memobeam.compute.batches import payloads_key, stored_intents
-from memobeam.compute.memo import Entry, slot
+from memobeam.compute.memo import slot
 from memobeam.control.locks import pipelines_locked, rows_locked
 from memobeam.control.pipeline_versions import pipeline_names
 from memobeam.errors import Stop
@@ -21,10 +21,6 @@ from memobeam.ledger.packing import unpack_page, unpack_row, unpack_version
 from memobeam.ledger.runs import open_runs
 from memobeam.ledger.texts import unpack_text
 from memobeam.stores.base import Store, Table, prefix_end
-
-EXTRACTED = "extracted/"
-
-decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
 class NameSet:

@@ -6,6 +6,8 @@ from memobeam.keys import short_hash
 from memobeam.ledger.packing import compress, decompress
 from memobeam.stores.base import Store, Table
 
+EXTRACTED = "extracted/"
+
 
 def pack_texts(texts: dict[str, str]) -> dict[str, bytes]:
     return {key: compress(text.encode()) for key, text in texts.items()}
@@ -21,7 +23,7 @@ def load_texts(store: Store, hashes: Collection[str]) -> dict[str, str]:
 
 def remember_text(store: Store, name: str, extract: Callable[[], str], *, save: bool) -> str:
     """The text of a PDF or the like, extracted once for each `name`."""
-    key = f"extracted/{short_hash(name)}"
+    key = EXTRACTED + short_hash(name)
     text = load_texts(store, [key]).get(key)
     if text is None:
         text = extract()

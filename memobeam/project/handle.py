@@ -5,8 +5,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from memobeam.config import Config
+from memobeam.errors import ConfigError
 from memobeam.job import Job, os_user
 from memobeam.ledger.book import Book
+from memobeam.ledger.copy_mark import refuse_unfinished_copy
 from memobeam.ledger.tally import Tally
 from memobeam.stores import open_store
 
@@ -38,6 +40,15 @@ class Handle:
         with shared(job) as runtime:
             runtime.recorder.on_change, runtime.tell = self.on_progress, self.on_notice
             yield runtime
+
+    def _require_pipeline(self) -> None:
+        with self._book() as book:
+            refuse_unfinished_copy(book.store, book.name)
+            if book.state() is None:
+                raise ConfigError(
+                    f"The store {book.store.name} has no pipeline {book.name!r}. Check name and store.url, "
+                    "or run `memobeam update` first."
+                )
 
     def _job(self, kind: str, actor: str | None = None, reason: str | None = None, **options: Any) -> Job:
         return Job(self.config, kind, actor or os_user(), reason, owns_process=self.owns_process, **options)

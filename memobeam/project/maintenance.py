@@ -38,7 +38,7 @@ class Maintenance(Handle):
     def drop(self, *, actor: str | None = None, reason: str | None = None) -> Report:
         from memobeam.pipelines.drop import drop
 
-        with self._runtime(self._job("drop", actor, reason, max_cost="none")) as runtime:
+        with self._maintaining("drop", actor, reason) as runtime:
             return report(drop(runtime))
 
     def gc(
@@ -131,14 +131,6 @@ class Maintenance(Handle):
     def _maintaining(
         self, kind: str, actor: str | None, reason: str | None = None
     ) -> AbstractContextManager["Runtime"]:
-        """For a pipeline that has run. These jobs call no model, so no cap applies."""
-        from memobeam.ledger.copy_mark import refuse_unfinished_copy
-
-        with self._book() as book:
-            refuse_unfinished_copy(book.store, book.name)
-            if book.state() is None:
-                raise ConfigError(
-                    f"The store {book.store.name} has no pipeline {book.name!r}. Check name and store.url, "
-                    "or run `memobeam update` first."
-                )
+        """These jobs call no model, so no cap applies."""
+        self._require_pipeline()
         return self._runtime(self._job(kind, actor, reason, max_cost="none"))

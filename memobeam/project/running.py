@@ -158,6 +158,7 @@ class Running(Handle):
         """Runs the dead letters with these ids again, or all of them."""
         from memobeam.pipelines.update import update
 
+        self._require_pipeline()
         with self._runtime(self._job("retry", actor, reason, max_cost=max_cost)) as runtime:
             return report(update(runtime, retry=[ids] if isinstance(ids, str) else ids))
 

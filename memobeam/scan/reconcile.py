@@ -132,8 +132,12 @@ class _Shard:
     def decide(self, rows: Mapping[str, Row]) -> ShardPlan:
         for record_id in sorted(self.suspects):
             row = rows.get(record_id)
-            if task := self._task(record_id, row):
+            task = self._task(record_id, row)
+            if self._scan.narrow and not (task and self._is_asked_for(task.work, row)):
+                continue
+            if task:
                 self.plan.tasks.append(task)
+                self.plan.deletes += bool(task.work.action == "delete" and row and row.live)
             elif row:
                 self._tend_stream_row(row)
         index = {record_id: holders for record_id, holders in self._index.items() if holders}
@@ -141,6 +145,13 @@ class _Shard:
         if self._changed:
             self.plan.index = msgspec.msgpack.encode(index)
         return self.plan
+
+    def _is_asked_for(self, work: Work, row: Row | None) -> bool:
+        """Whether it is a retried record, or one that a retried unit has only now given."""
+        position, last = work.position, row and (row.failing or row.seen)
+        in_retried_unit = position.source in self._scan.lettered and position.source in self._scan.reread
+        is_changed = not last or last.record_hash != position.record_hash
+        return work.id in self._retried or (in_retried_unit and is_changed)
 
     def _task(self, record_id: str, row: Row | None) -> Task | None:
         holders = self._index.get(record_id, {})
@@ -191,7 +202,6 @@ class _Shard:
         is_gone = not (row.live or row.failing or (row.seen and row.seen.record_hash))
         if is_gone or not (is_news(position, row) or row.id in self._retried):
             return None
-        self.plan.deletes += bool(row.live)
         op = row.live and operation_of(_workspace_only(self._runtime), row.live.fields)
         return Task(Work(row.id, position, "delete", op=op or None))
 

@@ -25,6 +25,10 @@ def unsettle(runtime: Runtime) -> None:
 
 
 def settle(runtime: Runtime, scan: Scan, records: int, *, trusted: bool) -> None:
+    _clear_replayed(runtime, scan)
+    if scan.narrow:
+        runtime.notes.append("Only dead letters were run. `memobeam update` brings the other records level.")
+        return
     book, state = runtime.book, runtime.book.state()
     assert state
     state.records = records
@@ -33,7 +37,6 @@ def settle(runtime: Runtime, scan: Scan, records: int, *, trusted: bool) -> None
     if scan.thorough:
         state.last_thorough = scan.started
     book.save_state(state)
-    _clear_replayed(runtime, scan)
     if scan.thorough:
         clear_notified(book, scan.started)
 

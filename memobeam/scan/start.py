@@ -38,6 +38,8 @@ class Scan(Struct):
     """Dead letters of the stream that are due another attempt."""
     refused: set[str] = set()
     """The memo keys that the dead letters named in a `retry` were refused for."""
+    narrow: bool = False
+    """A thorough scan for a `retry`. It acts on its dead letters alone, and leaves the rest to an update."""
 
     def records_after(self, sighted: int) -> int:
         """`sighted` is the change in the number of ids, or in a thorough scan all of them."""
@@ -60,7 +62,7 @@ def plan_scan(
     streams = stream_recipes(runtime.book)
     thorough = _must_be_thorough(runtime, state, streams)
     fewest_rows = 0 if thorough or streams else state.records - state.rolled_back
-    scan = Scan(time.time(), thorough, state.records, fewest_rows)
+    scan = Scan(time.time(), thorough, state.records, fewest_rows, narrow=thorough and retry is not None)
     unknown = set(retry or ())
     for _, letter in stored_letters(runtime.book):
         unknown.discard(letter.id)

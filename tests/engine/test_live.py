@@ -4,11 +4,12 @@ import signal
 import threading
 from contextlib import contextmanager
 
+from tests.support.waiting import wait_for
 from tests.support.workspace import calls, counts
 
 
 @contextmanager
-def following(space, wait_for, **options):
+def following(space, **options):
     stop, project, notices, report = threading.Event(), space.project, [], {}
     project.on_notice = notices.append
     thread = threading.Thread(target=lambda: report.update(project.update(live=True, stop=stop, **options)))
@@ -21,10 +22,10 @@ def following(space, wait_for, **options):
         thread.join()
 
 
-def test_it_catches_up_then_follows_saves_moves_and_removals(space, provider, wait_for):
+def test_it_catches_up_then_follows_saves_moves_and_removals(space, provider):
     space.write("a.md", "First.")
     space.write("keep.md", "Kept.")
-    with following(space, wait_for) as (_, report):
+    with following(space) as (_, report):
         assert space.contents() == {"a.md": "First.", "keep.md": "Kept."}
         # As an editor saves: write a copy, move the old file away, move the copy in.
         copy = space.write("a.md.tmp", "Second.")
@@ -41,10 +42,10 @@ def test_it_catches_up_then_follows_saves_moves_and_removals(space, provider, wa
     assert counts(space.update()) == {"unchanged": 2}
 
 
-def test_an_outage_holds_changes_back_and_loses_none(space, provider, wait_for):
+def test_an_outage_holds_changes_back_and_loses_none(space, provider):
     space.configure(retry_for=0.2)
     space.put("a", "First.")
-    with following(space, wait_for) as (notices, _):
+    with following(space) as (notices, _):
         provider.set(dead_key=True)
         space.put("b", "Second.")
         wait_for(lambda: "trying again" in notices[-1])
@@ -53,24 +54,24 @@ def test_an_outage_holds_changes_back_and_loses_none(space, provider, wait_for):
     assert (space.project.failures(), calls(provider)) == ([], (2, 2))
 
 
-def test_polling_serves_a_bucket(space, gcs_bucket, wait_for):
+def test_polling_serves_a_bucket(space, gcs_bucket):
     space.configure(source={"path": f"gs://{gcs_bucket.name}/docs", "rescan": 0.2})
     gcs_bucket.blob("docs/a.txt").upload_from_string("First.")
-    with following(space, wait_for):
+    with following(space):
         gcs_bucket.blob("docs/a.txt").upload_from_string("Second.")
         wait_for(lambda: space.contents() == {"a.txt": "Second."})
 
 
-def test_the_cap_is_daily_and_outlasts_a_restart(space, provider, wait_for):
+def test_the_cap_is_daily_and_outlasts_a_restart(space, provider):
     space.fill(200)
     cap = space.project.plan()["cost"] / 2
     for _ in range(2):
-        with following(space, wait_for, max_cost=cap) as (notices, _):
+        with following(space, max_cost=cap) as (notices, _):
             assert "today's spend cap" in notices[0]
     assert cap / 2 < provider.take().dollars <= cap
 
 
-def test_sigterm_ends_it_cleanly(space, wait_for):
+def test_sigterm_ends_it_cleanly(space):
     space.put("a", "First.")
     job = space.start("update", "--live", "--json")
     assert "Watching" in job.stderr.readline()
@@ -79,9 +80,9 @@ def test_sigterm_ends_it_cleanly(space, wait_for):
     assert (job.returncode, errors, counts(json.loads(output))) == (0, "", {"added": 1})
 
 
-def test_it_follows_a_folder_that_is_replaced(space, wait_for):
+def test_it_follows_a_folder_that_is_replaced(space):
     space.put("a", "First.")
-    with following(space, wait_for) as (notices, _):
+    with following(space) as (notices, _):
         shutil.rmtree(space.docs)
         wait_for(lambda: "Nothing was deleted" in notices[-1] or "--allow-deletes" in notices[-1])
         for content in ("Second.", "Third."):
@@ -89,11 +90,11 @@ def test_it_follows_a_folder_that_is_replaced(space, wait_for):
             wait_for(lambda content=content: space.contents() == {"a": content}, timeout=30)
 
 
-def test_allow_deletes_is_for_the_first_scan(space, wait_for):
+def test_allow_deletes_is_for_the_first_scan(space):
     space.fill(100)
     space.update()
     space.fill(50)
-    with following(space, wait_for, allow_deletes=True) as (notices, _):
+    with following(space, allow_deletes=True) as (notices, _):
         space.fill(1)
         wait_for(lambda: "--allow-deletes" in notices[-1])
     assert len(space.rows()) == 50

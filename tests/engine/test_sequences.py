@@ -123,6 +123,10 @@ def test_any_history_ends_as_a_fresh_run_and_buys_nothing_twice(any_space, provi
                 )
             with interruption(rng, monkeypatch) if fault == "interruption" else nullcontext():
                 space.update(allow_deletes=True)
+            if rng.random() < 0.4:
+                corpus.mutate()
+                corpus.save()
+                space.project.retry()
         provider.set(dead_key=None, fail_share=None)
         corpus.mutate()
         corpus.save()

@@ -11,6 +11,7 @@ from memobeam.ledger.letters import Message
 from memobeam.pipelines.graph import process_messages
 from memobeam.pipelines.waves import run_wave
 from tests.support.servers import Subscription
+from tests.support.waiting import wait_for
 from tests.support.workspace import calls, counts
 
 
@@ -151,7 +152,7 @@ def test_a_notification_stands_for_its_object(space, gcs_bucket, provider):
     assert counts(space.update()) == {"deleted": 1, "unchanged": 1}
 
 
-def test_shuffled_events_survive_a_kill(any_space, provider, subscription, wait_for):
+def test_shuffled_events_survive_a_kill(any_space, provider, subscription):
     space, rng = any_space, random.Random(7)
     space.configure(source={"ordinal": "v"}, stream={"subscription": subscription.path})
     history = [
@@ -185,7 +186,7 @@ def test_shuffled_events_survive_a_kill(any_space, provider, subscription, wait_
     assert (space.rows(), calls(provider), space.project.failures()) == (rows, (0, 0), [])
 
 
-def test_a_dead_key_holds_messages_and_bad_ones_reach_their_topic(space, provider, subscription, wait_for):
+def test_a_dead_key_holds_messages_and_bad_ones_reach_their_topic(space, provider, subscription):
     letters, changes = Subscription(), Subscription()
     space.configure(
         source={"path": None},

@@ -1,10 +1,9 @@
-import time
-
 import pytest
 
 from memobeam import ConfigError
 from memobeam.stores import Table, open_store
 from tests.maintenance.helpers import stream
+from tests.support.waiting import wait_for
 
 
 def test_a_run_shows_its_progress_and_then_that_it_was_killed(space, provider):
@@ -13,9 +12,8 @@ def test_a_run_shows_its_progress_and_then_that_it_was_killed(space, provider):
     with space.start("update") as process:
         try:
             provider.wait_until(lambda counts: counts.waiting)
-            deadline = time.monotonic() + 30
-            while not (run := space.project.runs()[0])["cost"] and time.monotonic() < deadline:
-                time.sleep(0.05)
+            wait_for(lambda: space.project.runs()[0]["cost"])
+            run = space.project.runs()[0]
         finally:
             process.kill()
     assert (run["status"], run["progress"]["planned"]) == ("running", 20)

@@ -8,8 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from memobeam.commit.opening import keep_joined
-from memobeam.compute.memo import encode_entry
-from memobeam.control.usage import decode_entry
+from memobeam.compute.memo import decode_entry, encode_entry
 from memobeam.job import Job
 from memobeam.ledger.book import Book
 from memobeam.ledger.letters import Message

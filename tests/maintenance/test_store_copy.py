@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 
 from memobeam import ConfigError, Stop
+from memobeam.compute.memo import decode_entry
 from memobeam.control.copy import _Copy
-from memobeam.control.usage import decode_entry
 from memobeam.ledger.claims import Claims
 from memobeam.stores import Table
 from tests.maintenance.helpers import (

@@ -1,15 +1,15 @@
 """A PostgreSQL table that the user owns, with rows and columns of their own."""
 
-import psycopg
 import pytest
+
+from tests.support.servers import run_sql
 
 COLUMNS = {"id": "slug", "content": "body", "topic": "label", "vector": "embedding", "day": "day"}
 
 
 @pytest.fixture
 def query(postgres_url):
-    with psycopg.connect(postgres_url, autocommit=True) as db:
-        yield lambda sql: (cursor := db.execute(sql)).description and cursor.fetchall()
+    return lambda sql: run_sql(postgres_url, sql)
 
 
 @pytest.fixture

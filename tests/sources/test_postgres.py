@@ -1,24 +1,19 @@
 import socket
 import sys
 
-import psycopg
 import pytest
 
 from memobeam.errors import ConfigError, MemobeamError, Stop
 from tests.sources.reading import names, plain, read_all, source_at
+from tests.support.servers import run_sql
 
 
 def table_source(tmp_path, url, table="t", **settings):
     return source_at(tmp_path, None, url=url, table=table, **settings)
 
 
-def execute(url, statement):
-    with psycopg.connect(url, autocommit=True) as connection:
-        connection.execute(statement)
-
-
 def test_columns_become_json_values(tmp_path, postgres_url):
-    execute(
+    run_sql(
         postgres_url,
         """CREATE SCHEMA s;
         CREATE TABLE s."My ""Docs""; --" (id bigint, body text, at timestamptz, r int[], j jsonb);
@@ -33,18 +28,18 @@ def test_columns_become_json_values(tmp_path, postgres_url):
 
 
 def test_a_missing_content_column_is_one_problem(tmp_path, postgres_url):
-    execute(postgres_url, "CREATE TABLE t AS SELECT n AS id, 'a' AS body FROM generate_series(1, 9) n")
+    run_sql(postgres_url, "CREATE TABLE t AS SELECT n AS id, 'a' AS body FROM generate_series(1, 9) n")
     _, [problem] = read_all(table_source(tmp_path, postgres_url))
     assert problem.found_fields == ["id", "body"]
 
 
 def test_a_connection_lost_midway_stops_the_run(tmp_path, postgres_url):
-    execute(postgres_url, "CREATE TABLE t AS SELECT 'a' AS content FROM generate_series(1, 1200)")
+    run_sql(postgres_url, "CREATE TABLE t AS SELECT 'a' AS content FROM generate_series(1, 1200)")
     source = table_source(tmp_path, postgres_url)
     assert len({record.id for record in source.read("t")}) == 1200
     records = source.read("t")
     next(records)
-    execute(
+    run_sql(
         postgres_url,
         "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
         "WHERE datname = current_database() AND pid <> pg_backend_pid()",

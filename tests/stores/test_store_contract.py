@@ -3,13 +3,13 @@
 import random
 import subprocess
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from memobeam.stores import Table
 from memobeam.stores.base import LEASE_SECONDS
+from tests.support.waiting import wait_for
 
 AWKWARD_KEYS = ["", "007", "7", ".", "..", "a/b", "__x__", "A", "a", "a b", "ключ", "\ue000", "😀", "k" * 400]
 
@@ -137,9 +137,7 @@ def test_a_killed_holders_lease_lapses_and_a_living_ones_does_not(store, store_u
         holder.stdout.readline()
         assert store.alive(["killed"]) == {"killed"}
         holder.kill()
-    deadline = time.monotonic() + LEASE_SECONDS + 1
-    while store.alive(["killed"]) and time.monotonic() < deadline:
-        time.sleep(0.1)
+    wait_for(lambda: not store.alive(["killed"]), LEASE_SECONDS + 1)
     assert store.alive(["killed", "living"]) == {"living"}
 
 

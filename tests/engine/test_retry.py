@@ -1,0 +1,36 @@
+import pytest
+
+from memobeam import ConfigError
+from tests.support.workspace import calls, counts
+
+
+@pytest.mark.parametrize("command", ["retry", "drop"])
+def test_before_any_update_there_is_nothing_to_act_on(space, provider, command):
+    space.fill(3)
+    with pytest.raises(ConfigError, match="has no pipeline 'kb'"):
+        getattr(space.project, command)()
+    assert (calls(provider), space.project.ls()) == ((0, 0), [])
+
+
+def test_after_a_change_of_steps_it_pays_for_its_dead_letters_alone(space, provider):
+    lines = [f'{{"id": "r{number}", "content": "Text {number}."}}' for number in range(10)]
+    poisoned = ['{"id": "a", "content": "POISON a"}', '{"id": "b", "content": "POISON b"}']
+    space.write("all.jsonl", "\n".join([*lines, *poisoned, '{"id": "cut", "cont']))
+    provider.set(refuse="POISON")
+    assert counts(space.update()) == {"added": 10, "failed": 3}
+    provider.set(refuse=None)
+    provider.take()
+    space.configure(steps={"topic": {"version": 2}})
+    space.put("new", "Another text.")
+
+    report = space.project.retry(["a"])
+    assert (report["records"]["added"], report["records"]["updated"], calls(provider)) == (1, 0, (1, 1))
+    assert "`memobeam update` brings the other records level" in report["notes"][0]
+
+    space.write("all.jsonl", "\n".join([*lines[1:], *poisoned, '{"id": "cut", "content": "Mended."}']))
+    assert (space.project.retry()["records"]["added"], calls(provider)) == (2, (2, 2))
+    assert space.project.failures() == []
+
+    assert counts(space.update()) == {"added": 1, "updated": 9, "deleted": 1, "unchanged": 3}
+    assert calls(provider) == (10, 1)
+    assert space.rows() == space.fresh_rows()
