@@ -54,7 +54,7 @@ def main() -> None:
     examples = list(trainings.values())[-1]
     pages = long_pages(arguments.docs_history)
     bodies, queries = retrieval_task(pages)
-    timed = {SHORT: [text for text, _ in test], **long_texts(pages)}
+    timed = {SHORT: [text for text, _ in test], **long_texts(pages, train)}
     texts = {
         **timed,
         "examples": [text for text, _ in examples],
@@ -119,15 +119,17 @@ def reciprocal_rank(queries: np.ndarray, pages: np.ndarray, wanted: list[int]) -
     return float(np.mean(1 / ranks))
 
 
-def long_texts(pages: list[str]) -> Texts:
+def long_texts(pages: list[str], questions: Questions) -> Texts:
     """The peer reads only the first 256 tokens of each; memobeam reads them all."""
     from memobeam.steps.chunking import embed_parts
 
+    prose = " ".join(text for text, _ in questions)
     groups = {
         "Long: chunks of documentation pages": [
             part.payload for page in pages for part in embed_parts({"content": page}, CHUNK)
         ],
-        "Longest: exactly 2,000 characters": [page[:CHUNK] for page in pages],
+        "Longest: 2,000 characters of Markdown": [page[:CHUNK] for page in pages],
+        "Longest: 2,000 characters of prose": [prose[at : at + CHUNK] for at in range(0, len(prose), CHUNK)],
     }
     return {name: texts[:: max(1, len(texts) // LONG_TEXTS)][:LONG_TEXTS] for name, texts in groups.items()}
 

@@ -157,13 +157,12 @@ class LocalScan:
 def _contents(
     source: Source, changes: Iterator[tuple[int, UnitChange]]
 ) -> Iterator[tuple[int, UnitChange, Iterable[Record | Problem]]]:
-    if not source.remote:
-        for shard, change in changes:
-            yield shard, change, source.read(change.unit) if change.exists else ()
-        return
     ahead: deque[tuple[int, UnitChange, Future[Iterable[Record | Problem]]]] = deque()
     with ThreadPoolExecutor(PREFETCH) as pool:
         for shard, change in changes:
+            if not source.waits(change.unit):
+                yield shard, change, source.read(change.unit) if change.exists else ()
+                continue
             ahead.append((shard, change, pool.submit(_started, source, change)))
             if len(ahead) > PREFETCH:
                 shard, change, future = ahead.popleft()

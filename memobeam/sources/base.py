@@ -40,8 +40,6 @@ class Problem(Struct, gc=False):
 class Source(ABC):
     skipped = 0
     """How many files the last listing passed over for their type."""
-    remote = False
-    """Reads wait on a network, so it pays to run several at once. Every `read` is thread-safe."""
 
     @abstractmethod
     def units(self, only: Collection[str] | None = None) -> Iterator[tuple[str, Stamp]]:
@@ -52,7 +50,11 @@ class Source(ABC):
 
     @abstractmethod
     def read(self, unit: str) -> Iterator[Record | Problem]:
-        """Streams a unit. Whatever is wrong with this unit alone is yielded, never raised."""
+        """Streams a unit. Whatever is wrong with this unit alone is yielded, never raised. Thread-safe."""
+
+    def waits(self, unit: str) -> bool:
+        """Whether reading it waits on a network or a process, so that it pays to read several at once."""
+        return False
 
     def modified(self, unit: str) -> float | None:
         """When a unit that was just read last changed, in seconds since 1970."""

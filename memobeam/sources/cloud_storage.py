@@ -34,8 +34,6 @@ class _Scope(NamedTuple):
 
 
 class CloudStorageSource(FileSource):
-    remote = True
-
     def __init__(self, url: str, options: Options) -> None:
         super().__init__(options)
         self._url = url
@@ -64,6 +62,9 @@ class CloudStorageSource(FileSource):
             else:
                 copy.seek(0)
                 yield from read_rows(unit, cast(BinaryIO, copy), self._options)
+
+    def waits(self, unit: str) -> bool:
+        return True
 
     def modified(self, unit: str) -> float | None:
         return self._modified.get(unit)

@@ -11,7 +11,7 @@ from memobeam.errors import Stop
 from memobeam.sources.base import Problem, Stamp
 from memobeam.sources.file_names import PathFinder, unit_part
 from memobeam.sources.files import CHANGED, FileSource
-from memobeam.sources.formats import SUFFIXES, Options, is_supported, read_rows
+from memobeam.sources.formats import SUFFIXES, Options, extension_of, is_supported, read_rows
 from memobeam.sources.limits import MB
 from memobeam.sources.listing import Listing, stamp_of
 from memobeam.sources.paths import Glob, has_wildcard, is_hidden
@@ -88,6 +88,9 @@ class LocalSource(FileSource):
             yield Problem(CHANGED, transient=True)
         else:
             yield from read_rows(unit, BytesIO(data), self._options)
+
+    def waits(self, unit: str) -> bool:
+        return extension_of(unit) == "pdf"
 
     def modified(self, unit: str) -> float | None:
         try:
