@@ -114,9 +114,7 @@ def layers(inputs: Mapping[str, Sequence[str]]) -> list[list[str]]:
 
 
 def layout_of(config: Config) -> Layout:
-    steps = config.settings.steps
-    kinds = {name: str(step.__struct_config__.tag) for name, step in steps.items()}
-    return Layout(kinds, tuple(name for name, step in steps.items() if getattr(step, "child_rows", False)))
+    return Layout({name: str(step.__struct_config__.tag) for name, step in config.settings.steps.items()})
 
 
 def vector_width(config: Config) -> int | None:

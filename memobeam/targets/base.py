@@ -43,7 +43,6 @@ class Layout(Struct, frozen=True):
 
     kinds: dict[str, str]
     """Step name to "classify", "embed", "extract" or "python"."""
-    child_steps: tuple[str, ...] = ()
 
 
 class Hit(Struct):

@@ -3,7 +3,7 @@ from array import array
 from memobeam.keys import content_hash
 from memobeam.targets.base import Chunk, Embedding, Layout, TargetRow
 
-LAYOUT = Layout({"topic": "classify", "vector": "embed", "qa": "extract"}, ("qa",))
+LAYOUT = Layout({"topic": "classify", "vector": "embed", "qa": "extract"})
 
 
 def vector(*numbers):
