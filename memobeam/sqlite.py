@@ -2,15 +2,17 @@
 
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from memobeam.errors import Stop
 
 BUSY_SECONDS = 20
 WAL_BYTES = 64 << 20
+LARGE_COMMIT_ROWS = 1000
 
 ADVICE = {
     "SQLITE_BUSY": "Another program holds a lock on it. Close that program and rerun.",
@@ -21,7 +23,41 @@ ADVICE = {
 }
 
 
-def connect(path: Path, *, create: bool, page_size: int | None = None) -> sqlite3.Connection:
+class Database(sqlite3.Connection):
+    """After a large commit, it copies the log into the file on a thread, beside the work that follows."""
+
+    _checkpoint: threading.Thread | None = None
+
+    def start_checkpoint(self) -> None:
+        if not (self._checkpoint and self._checkpoint.is_alive()) and (path := self.path()):
+            self._checkpoint = threading.Thread(target=_checkpoint, args=[path], name="memobeam-checkpoint")
+            self._checkpoint.start()
+
+    def await_checkpoint(self) -> None:
+        if self._checkpoint:
+            self._checkpoint.join()
+
+    def path(self) -> str:
+        return self.execute("PRAGMA database_list").fetchone()[2]
+
+    def close(self) -> None:
+        self.await_checkpoint()
+        super().close()
+
+
+def _checkpoint(path: str) -> None:
+    # If this fails, SQLite's own checkpoint does the work later.
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=rw", uri=True)) as db:
+        db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def open_database(name: str) -> Database:
+    return sqlite3.connect(
+        name, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True, factory=Database
+    )
+
+
+def connect(path: Path, *, create: bool, page_size: int | None = None) -> Database:
     """An autocommit connection for any thread. Without `create`, a missing file is an empty database."""
     if create:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -33,7 +69,7 @@ def connect(path: Path, *, create: bool, page_size: int | None = None) -> sqlite
         and not Path(f"{path}-wal").exists()
     ):
         name += "?immutable=1"  # Otherwise even reading it needs to make a file beside it.
-    db = sqlite3.connect(name, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True)
+    db = open_database(name)
     if create and db.execute("PRAGMA journal_mode").fetchone()[0] != "wal":
         _switch_to_wal(db, page_size)
     db.execute("PRAGMA synchronous = NORMAL")
@@ -59,17 +95,21 @@ def _switch_to_wal(db: sqlite3.Connection, page_size: int | None) -> None:
 
 
 @contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
+def transaction(db: Database) -> Iterator[None]:
+    before = db.total_changes
     db.execute("BEGIN IMMEDIATE")
     with db:
         yield
+    if db.total_changes - before >= LARGE_COMMIT_ROWS:
+        db.start_checkpoint()
 
 
-def compact(db: sqlite3.Connection) -> None:
+def compact(db: Database) -> None:
+    db.await_checkpoint()
     db.execute("VACUUM")
     is_blocked = db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
     if is_blocked:
-        path = db.execute("PRAGMA database_list").fetchone()[2]
+        path = db.path()
         raise Stop(
             f"Another program is reading {path}, so deleted bytes are still in it. Close that and rerun."
         )

@@ -1,5 +1,6 @@
 """Imports Beam, which is most of the time that a small update takes."""
 
+import gc
 import logging
 import sys
 from importlib import import_module
@@ -31,3 +32,5 @@ def load_beam(job: Job) -> None:
     finally:
         for name in hidden:
             del sys.modules[name]
+    if job.owns_process:
+        gc.freeze()  # Or the next collection would visit all of Beam, and free nothing.

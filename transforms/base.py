@@ -11,6 +11,7 @@ from msgspec.structs import asdict
 from memobeam import sharing
 from memobeam.errors import MemobeamError
 from memobeam.ledger.tally import Tally
+from memobeam.transforms import coders  # noqa: F401  It registers them.
 
 DEAD_LETTERS = "dead_letters"
 NAMESPACE = "memobeam"

@@ -44,6 +44,7 @@ class Submitted(NamedTuple):
     where: WindowedValue
 
 
+@beam.typehints.with_output_types(Batch)
 class Compute(SessionDoFn):
     """Keeps calls in flight across elements.
 
@@ -110,7 +111,8 @@ class ApplySteps(beam.PTransform):
             outputs = (
                 works
                 | f"Key by content hash: {name}" >> KeyByContentHash(self._keys)
-                | f"Look up: {name}" >> Stateful(self._spec, partial(_look_up, layer))
+                | f"Look up: {name}"
+                >> Stateful(self._spec, partial(_look_up, layer)).with_output_types(Looked)
                 | f"Compute: {name}"
                 >> beam.ParDo(Compute(self._spec, layer)).with_outputs(DEAD_LETTERS, main="answered")
             )

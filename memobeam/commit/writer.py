@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
@@ -53,26 +54,36 @@ def _commit_distinct(runtime: Runtime, works: Collection[Work], run: Run) -> lis
     rows = book.rows(work.id for work in works)
     updates = {work.id: decide(rows.get(work.id) or Row(work.id), work, moment) for work in works}
     writes: Writes = {}
-    if touching := [update for update in updates.values() if update.touches_target]:
-        key = book.new_page_key(run.id)
-        book.store.put_one(Table.JOURNAL, key, pack(_page(touching, run, moment)))
-        if failures := _write_updates(runtime, touching):
-            for record_id, failure in failures.items():
-                update = updates[record_id]
-                updates[record_id] = decide(
-                    update.before, replace(update.work, failure=update.work.failure or failure), moment
-                )
-            _write_updates(
-                runtime, [updates[record_id] for record_id in failures if updates[record_id].touches_target]
-            )
-        writes = closing_writes(
-            key, _page(updates.values(), run, moment), announce=bool(settings.changes.topic)
-        )
-    tally = count_updates(updates.values())
-    letters = failure_letters(runtime, updates.values(), run, tally)
-    book.store.write(_row_writes(book, updates.values(), letters) | writes)
+    with ThreadPoolExecutor(1) as beside:
+        # Packing the rows takes about as long as the target's database does, and nearly always stands.
+        packing = beside.submit(_row_writes, book, list(updates.values()))
+        if touching := [update for update in updates.values() if update.touches_target]:
+            key = book.new_page_key(run.id)
+            book.store.put_one(Table.JOURNAL, key, pack(_page(touching, run, moment)))
+            if failed := _land_in_target(runtime, touching, moment):
+                updates |= failed
+                packing = beside.submit(_row_writes, book, updates.values())
+            page = _page(updates.values(), run, moment)
+            writes = closing_writes(key, page, announce=bool(settings.changes.topic))
+        tally = count_updates(updates.values())
+        letters = failure_letters(runtime, updates.values(), run, tally)
+        writes = packing.result() | writes
+    writes[Table.LETTERS] |= {key: encode(letter) for key, letter in letters.items()}
+    book.store.write(writes)
     runtime.count(tally)
     return list(letters.values())
+
+
+def _land_in_target(runtime: Runtime, updates: list[Update], moment: Moment) -> dict[str, Update]:
+    """Writes them to the target. Those that it refuses are decided again, as failures, and returned."""
+    failures = _write_updates(runtime, updates)
+    refused = {
+        one.work.id: decide(one.before, replace(one.work, failure=one.work.failure or failure), moment)
+        for one in updates
+        if (failure := failures.get(one.work.id))
+    }
+    _write_updates(runtime, [update for update in refused.values() if update.touches_target])
+    return refused
 
 
 def _page(updates: Collection[Update], run: Run, moment: Moment) -> Page:
@@ -120,11 +131,11 @@ def write_target(
     return failures | {record_id: Failure("target", error) for record_id, error in refused.items()}
 
 
-def _row_writes(book: Book, updates: Collection[Update], letters: Mapping[str, Letter]) -> Writes:
+def _row_writes(book: Book, updates: Collection[Update]) -> Writes:
     texts: dict[str, str] = {}
     history: dict[str, bytes | None] = {}
     rows: dict[str, bytes | None] = {}
-    letter_writes: dict[str, bytes | None] = {key: encode(letter) for key, letter in letters.items()}
+    letter_writes: dict[str, bytes | None] = {}
     for update in updates:
         work, before, after = update.work, update.before, update.after
         if after is before:

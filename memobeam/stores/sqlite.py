@@ -8,7 +8,7 @@ from pathlib import Path
 
 from memobeam.batching import batched, batched_by_size
 from memobeam.errors import Stop
-from memobeam.sqlite import compact, connect, faults, transaction
+from memobeam.sqlite import Database, compact, connect, faults, open_database, transaction
 from memobeam.stores.base import FORMAT_VERSION, Store, Table, Writes, check_format, prefix_end
 
 APPLICATION_ID = int.from_bytes(b"mmbm")
@@ -27,7 +27,7 @@ class SqliteStore(Store):
             self._db = connect(path, create=create, page_size=page_size_for(vector_width))
             if not self._has_tables():
                 if not create:
-                    self._db = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+                    self._db = open_database(":memory:")
                 self._create_tables()
             self._inode = path.stat().st_ino if create else None
 
@@ -48,12 +48,12 @@ class SqliteStore(Store):
             self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
 
     @contextmanager
-    def _reading(self) -> Iterator[sqlite3.Connection]:
+    def _reading(self) -> Iterator[Database]:
         with self._mutex, faults(f"the store {self.name}"):
             yield self._db
 
     @contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
+    def _writing(self) -> Iterator[Database]:
         with self._reading() as db:
             # SQLite would go on writing to a deleted file, and every answer bought would go with it.
             if self._inode is not None and self._path.stat().st_ino != self._inode:

@@ -10,7 +10,7 @@ from msgspec import json
 
 from memobeam.batching import batched
 from memobeam.errors import Stop
-from memobeam.sqlite import compact, connect, faults, transaction
+from memobeam.sqlite import Database, compact, connect, faults, transaction
 from memobeam.targets.base import Chunk, Embedding, Hit, Layout, Target, TargetRow
 from memobeam.targets.export import chunks_of, json_text, spaces_of
 from memobeam.targets.sqlite_schema import KEY_BITS, Schema, parts_of
@@ -29,7 +29,7 @@ class SqliteTarget(Target):
         self._path = path
         self._layout = layout
         self._schema = Schema(self.name, table)
-        self._db: sqlite3.Connection | None = None
+        self._db: Database | None = None
         self._inode: int | None = None
 
     def epoch(self) -> str | None:
@@ -61,8 +61,8 @@ class SqliteTarget(Target):
                 db.execute(f"DELETE FROM {schema.epoch}")  # So that the next run rebuilds the target.
             else:
                 self._put(db, rows, keys)
-                gone = sorted((keys[id],) for id in deletes if id in keys)
-                db.executemany(f"DELETE FROM {schema.records} WHERE memobeam$key = ?", gone)
+                for gone in batched(sorted(keys[id] for id in deletes if id in keys), IDS_PER_QUERY):
+                    db.execute(f"DELETE FROM {schema.records} WHERE memobeam$key IN ({_marks(gone)})", gone)
         if lost:
             raise Stop(
                 f"The target {self.name} has lost the row {lost[0]!r}. Rerun to rebuild it at no cost."
@@ -102,7 +102,7 @@ class SqliteTarget(Target):
                 self._db.close()
             self._db = None
 
-    def _connection(self, create: bool = False) -> sqlite3.Connection | None:
+    def _connection(self, create: bool = False) -> Database | None:
         """A connection to the file that is at the path now: one to a deleted file would go on working."""
         inode = self._path.stat().st_ino if self._path.exists() else None
         if inode != self._inode:
@@ -236,5 +236,5 @@ def _children(record: int, row: TargetRow) -> Iterator[tuple[Any, ...]]:
         yield key, row.id, step, position, json_text(value)
 
 
-def _marks(ids: list[str]) -> str:
+def _marks(ids: Collection[object]) -> str:
     return ",".join("?" * len(ids))

@@ -113,6 +113,8 @@ def test_a_config_saved_on_windows_reads_the_same(space):
 def test_errors_have_a_status_and_no_traceback(space):
     assert "memobeam init" in space.json("update", "-c", "absent.toml", status=2)["reason"]
     assert space.command("update", "--max-cost", "lots").returncode == 2
+    space.fill(1)
+    space.update()
     assert "no dead letter for 'nobody'" in space.json("retry", "nobody", status=2)["reason"]
 
 

@@ -63,7 +63,7 @@ def test_polling_serves_a_bucket(space, gcs_bucket):
 
 
 def test_the_cap_is_daily_and_outlasts_a_restart(space, provider):
-    space.fill(200)
+    space.fill(400)  # So many that the most which one call could cost is well under half of the cap.
     cap = space.project.plan()["cost"] / 2
     for _ in range(2):
         with following(space, max_cost=cap) as (notices, _):
