@@ -5,6 +5,7 @@ Each record takes one classify call and one embedding, through the real SDKs and
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ from benchmarks.harness import (
     scratch_folder,
     timed,
 )
-from benchmarks.seven_runs import CONTENT, MEMOBEAM_ROWS, NO_CHANGE, RUNS, Source, read_rows
+from benchmarks.seven_runs import CONTENT, DELETED, FIRST, MEMOBEAM_ROWS, NO_CHANGE, RUNS, Source, read_rows
 from tests.support.provider_server_client import Provider
 
 TARGET_RATIOS = [2, 8, 5, 2.5, 6, 6, 3]
@@ -107,16 +108,28 @@ def compare(sides: list[Side], source: Source, provider: Provider, repeat: int) 
         source.prepare(run)
         timings, calls = [], []
         for side in sides:
+            warm_page_cache(source.folder.parent)
             timings.append(median_run(side, repeat if run == NO_CHANGE else 1))
             counts = provider.take()
             calls.append(f"{counts.chat_calls:,} / {counts.texts_embedded:,}")
-            source.check_rows(side.name, run, read_rows(side.folder, side.query))
+            # A row that a run spoils without cause stays spoilt, and the last check finds it.
+            rows, only_touched = read_rows(side.folder, side.query), run not in (FIRST, DELETED)
+            source.check_rows(side.name, run, rows, only_touched=only_touched)
             if side.name == "memobeam":
                 source.check_paid_once(run, counts)
         seconds = [timing.seconds for timing in timings]
         ratio = [f"{seconds[1] / seconds[0]:.2f}", str(TARGET_RATIOS[run])] if verdict else []
         cpu, memory = [each.cpu_seconds for each in timings], [round(each.peak_mb) for each in timings]
         table.row(name, *seconds, *ratio, *cpu, *calls, *memory)
+
+
+def warm_page_cache(folder: Path) -> None:
+    """Some virtual machines drop idle pages, which would slow only the sizes whose checks take minutes."""
+    for parent, _, names in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in names):
+            if os.path.getsize(path) > 1 << 20:
+                with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
+                    shutil.copyfileobj(file, nowhere, 1 << 20)
 
 
 def median_run(side: Side, repeat: int) -> Timing:

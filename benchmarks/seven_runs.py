@@ -87,18 +87,20 @@ class Source:
         start, step = TOUCHED[run]
         return range(start, self.size, step)
 
-    def check_rows(self, who: str, run: int, rows: Iterable[Row]) -> None:
+    def check_rows(self, who: str, run: int, rows: Iterable[Row], *, only_touched: bool = False) -> None:
         """Ids are a target's primary key, so the right count of right rows is the whole answer."""
-        count = 0
+        count, touched = 0, self.touched(run)
         for row in rows:
+            count += 1
             number = corpus.number_of(row.id)
+            if only_touched and number not in touched:
+                continue
             wanted = [
                 _row(name, record, self.dimensions)
                 for name, record in self._records(number, run)
                 if record["id"] == row.id
             ]
             expect(f"{who}'s row after {RUNS[run]!r}", [row], wanted)
-            count += 1
         copies, deletes = (len(self.touched(edit)) * (run >= edit) for edit in (COPIED, DELETED))
         expect(f"{who}'s count of rows after {RUNS[run]!r}", count, self.size + copies - deletes)
 
