@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
@@ -102,6 +102,11 @@ def transaction(db: Database) -> Iterator[None]:
         yield
     if db.total_changes - before >= LARGE_COMMIT_ROWS:
         db.start_checkpoint()
+
+
+def marks(items: Collection[object], mark: str = "?") -> str:
+    """A statement's placeholders for these items."""
+    return ",".join([mark] * len(items))
 
 
 def compact(db: Database) -> None:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from memobeam.keys import digest, short_hash
 from memobeam.ledger.claims import Claims, new_token
 from memobeam.ledger.model import Row, Version
-from memobeam.ledger.packing import unpack_row, unpack_version
+from memobeam.ledger.packing import encode, unpack_row, unpack_version
 from memobeam.stores.base import LEASE_SECONDS, Store, Table, prefix_end
 
 SHARDS = 256
@@ -21,7 +21,6 @@ LANES = 64
 LANE_PATIENCE = 300.0
 
 T = TypeVar("T")
-encode = msgspec.json.Encoder().encode
 
 
 class State(Struct):

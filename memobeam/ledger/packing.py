@@ -21,7 +21,7 @@ class _Zstd(threading.local):
 
 
 _zstd = _Zstd()
-_encode = msgspec.json.Encoder().encode
+encode = msgspec.json.Encoder().encode
 
 
 def compress(data: bytes) -> bytes:
@@ -36,7 +36,7 @@ def decompress(packed: bytes) -> bytes:
 
 
 def pack(value: Row | Version | Page) -> bytes:
-    return compress(_encode(value))
+    return compress(encode(value))
 
 
 def _unpacker(shape: type[T]) -> Callable[[bytes], T]:

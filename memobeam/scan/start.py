@@ -66,10 +66,10 @@ def plan_scan(
     unknown = set(retry or ())
     for _, letter in stored_letters(runtime.book):
         unknown.discard(letter.id)
-        if retry is None:
-            is_due = letter.failure.transient and only is None
-        elif (is_due := not retry or letter.id in retry) and letter.failure.key:
+        is_asked = retry is not None and (not retry or letter.id in retry)
+        if is_asked and letter.failure.key:
             scan.refused.update([letter.failure.key, *letter.failure.other_keys])
+        is_due = is_asked or (letter.failure.transient and only is None and retry is None)
         _add_letter(scan, letter, runtime.recipe.id, is_due=is_due)
     if unknown:
         names = ", ".join(map(repr, sorted(unknown)))

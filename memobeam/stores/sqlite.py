@@ -8,7 +8,7 @@ from pathlib import Path
 
 from memobeam.batching import batched, batched_by_size
 from memobeam.errors import Stop
-from memobeam.sqlite import Database, compact, connect, faults, open_database, transaction
+from memobeam.sqlite import Database, compact, connect, faults, marks, open_database, transaction
 from memobeam.stores.base import FORMAT_VERSION, Store, Table, Writes, check_format, prefix_end
 
 APPLICATION_ID = int.from_bytes(b"mmbm")
@@ -65,7 +65,7 @@ class SqliteStore(Store):
         found: dict[str, bytes] = {}
         with self._reading() as db:
             for some in batched(keys, ROWS_PER_STATEMENT):
-                query = f'SELECT key, value FROM "{table}" WHERE key IN ({_marks("?", some)})'
+                query = f'SELECT key, value FROM "{table}" WHERE key IN ({marks(some)})'
                 found.update(db.execute(query, some))
         return found
 
@@ -75,7 +75,7 @@ class SqliteStore(Store):
                 puts = [item for item in items.items() if item[1] is not None]
                 _insert(db, table, puts, "UPDATE SET value = excluded.value WHERE value != excluded.value")
                 for some in batched([key for key in items if items[key] is None], ROWS_PER_STATEMENT):
-                    db.execute(f'DELETE FROM "{table}" WHERE key IN ({_marks("?", some)})', some)
+                    db.execute(f'DELETE FROM "{table}" WHERE key IN ({marks(some)})', some)
 
     def create(self, table: Table, items: Mapping[str, bytes]) -> dict[str, bytes]:
         with self._writing() as db:
@@ -145,16 +145,12 @@ def page_size_for(vector_width: int | None) -> int:
     return 8192 if vector_width < 512 else 1024
 
 
-def _marks(mark: str, items: Collection[object]) -> str:
-    return ",".join([mark] * len(items))
-
-
 def _insert(
     db: sqlite3.Connection, table: Table, items: Collection[tuple[str, bytes | None]], on_conflict: str
 ) -> None:
     # Many rows a statement: each statement gives up the GIL, and waits for it while calls are in flight.
     for some in batched(items, ROWS_PER_STATEMENT):
-        query = f'INSERT INTO "{table}" VALUES {_marks("(?,?)", some)} ON CONFLICT DO {on_conflict}'
+        query = f'INSERT INTO "{table}" VALUES {marks(some, "(?,?)")} ON CONFLICT DO {on_conflict}'
         db.execute(query, [part for item in some for part in item])
 
 

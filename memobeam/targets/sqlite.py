@@ -10,7 +10,7 @@ from msgspec import json
 
 from memobeam.batching import batched
 from memobeam.errors import Stop
-from memobeam.sqlite import Database, compact, connect, faults, transaction
+from memobeam.sqlite import Database, compact, connect, faults, marks, transaction
 from memobeam.targets.base import Chunk, Embedding, Hit, Layout, Target, TargetRow
 from memobeam.targets.export import chunks_of, json_text, spaces_of
 from memobeam.targets.sqlite_schema import KEY_BITS, Schema, parts_of
@@ -62,7 +62,7 @@ class SqliteTarget(Target):
             else:
                 self._put(db, rows, keys)
                 for gone in batched(sorted(keys[id] for id in deletes if id in keys), IDS_PER_QUERY):
-                    db.execute(f"DELETE FROM {schema.records} WHERE memobeam$key IN ({_marks(gone)})", gone)
+                    db.execute(f"DELETE FROM {schema.records} WHERE memobeam$key IN ({marks(gone)})", gone)
         if lost:
             raise Stop(
                 f"The target {self.name} has lost the row {lost[0]!r}. Rerun to rebuild it at no cost."
@@ -78,7 +78,7 @@ class SqliteTarget(Target):
     def rows(self, ids: Collection[str] | None = None, *, vectors: bool = False) -> Iterator[TargetRow]:
         if ids is not None:
             for some in batched(sorted(set(ids)), IDS_PER_QUERY):
-                yield from self._read(f"id IN ({_marks(some)})", some, vectors)
+                yield from self._read(f"id IN ({marks(some)})", some, vectors)
             return
         page = self._read("1", [], vectors)
         while page:
@@ -142,7 +142,7 @@ class SqliteTarget(Target):
         for some in batched(ids, IDS_PER_QUERY):
             keys.update(
                 db.execute(
-                    f"SELECT id, memobeam$key FROM {self._schema.records} WHERE id IN ({_marks(some)})", some
+                    f"SELECT id, memobeam$key FROM {self._schema.records} WHERE id IN ({marks(some)})", some
                 )
             )
         return keys
@@ -234,7 +234,3 @@ def _children(record: int, row: TargetRow) -> Iterator[tuple[Any, ...]]:
     items = ((step, *item) for step, items in row.children.items() for item in enumerate(items))
     for key, (step, position, value) in enumerate(items, record << KEY_BITS):
         yield key, row.id, step, position, json_text(value)
-
-
-def _marks(ids: Collection[object]) -> str:
-    return ",".join("?" * len(ids))

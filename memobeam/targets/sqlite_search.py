@@ -119,9 +119,8 @@ def _hits(
 def _matching_records(db: sqlite3.Connection, schema: Schema, where: Mapping[str, str]) -> Iterator[int]:
     own = {key: wanted for key, wanted in where.items() if key in OWN_KEYS}
     texts = needles({key: wanted for key, wanted in where.items() if key not in own})
-    conditions = [f"{key} = ?" for key in own] + ["instr(CAST(fields || memobeam$steps AS BLOB), ?)"] * len(
-        texts
-    )
+    conditions = [f"{key} = ?" for key in own]
+    conditions += ["instr(CAST(fields || memobeam$steps AS BLOB), ?)"] * len(texts)
     for key, *columns in db.execute(
         f"""SELECT memobeam$key, id, source, fields, memobeam$steps FROM {schema.records}
         WHERE {" AND ".join(conditions) or 1}""",
